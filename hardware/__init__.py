@@ -1,0 +1,1 @@
+"""What a GPU is and what this machine has."""

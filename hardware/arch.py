@@ -1,0 +1,128 @@
+"""GPU architectures, read from the table in `architectures.bzl`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+
+from .literals import read_literals
+
+_TABLE = read_literals(Path(__file__).with_name("architectures.bzl"))
+
+CAPABILITIES: Mapping[str, str] = MappingProxyType(_TABLE["CAPABILITIES"] | {"mma": "NVIDIA's mma.sync"})
+
+
+class UnknownArchitectureError(ValueError):
+    """A name that is not in the table. It is never treated as its nearest relative."""
+
+
+class MissingCapabilityError(ValueError):
+    """A kernel needs something that the architecture lacks."""
+
+
+@dataclass(frozen=True)
+class Arch:
+    """One architecture. Rates are for one compute unit (CU) and one clock."""
+
+    name: str
+    family: str
+    sample: str  # the architecture that stands for the family in tests
+    isa: str  # the instruction set's generation: gfx9, gfx10, gfx11, gfx12, gfx12.5 or ptx
+    wave_size: int
+    atom: str  # the best kind of matrix instruction, as it appears in kernel names
+    matrix: str  # which generation of that kind; the compiler's atoms are keyed by it
+    capabilities: frozenset[str]
+    lds_bytes: int  # for one workgroup
+    lds_bytes_per_cu: int
+    max_vgprs: int  # for one wave
+    vgpr_file: int  # registers a lane that the waves on one SIMD share
+    vgpr_granule: int
+    simds_per_cu: int
+    max_waves_per_simd: int
+    matrix_flops: int  # f16
+    vector_lanes: int
+    lds_bytes_per_clock: int
+    matrix_overlaps_vector: bool
+    card: str  # a typical card, which the next three fields describe
+    cus: int
+    clock_mhz: int
+    bandwidth_gbs: int
+    integrated: bool = False
+
+    def __hash__(self) -> int:
+        # Launch paths key their caches by architecture, and hashing every field would show there.
+        return hash(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_amd(self) -> bool:
+        return self.isa != "ptx"
+
+    def has(self, capability: str) -> bool:
+        if capability not in CAPABILITIES:
+            raise ValueError(f"unknown capability {capability!r}; the known ones are {', '.join(CAPABILITIES)}")
+        return capability in self.capabilities
+
+    def require(self, capability: str, needed_by: str) -> None:
+        if not self.has(capability):
+            raise MissingCapabilityError(f"{needed_by} needs {CAPABILITIES[capability]}, which {self.name} lacks")
+
+
+def _from_table(name: str) -> Arch:
+    row = _TABLE["ARCHITECTURES"][name]
+    fields = _TABLE["FAMILIES"][row["family"]] | row
+    return Arch(name=name, **fields | {"capabilities": frozenset(fields["capabilities"])})
+
+
+ARCHITECTURES: Mapping[str, Arch] = MappingProxyType({name: _from_table(name) for name in _TABLE["ARCHITECTURES"]})
+
+FAMILY_SAMPLES: tuple[Arch, ...] = tuple(arch for arch in ARCHITECTURES.values() if arch.name == arch.sample)
+
+
+def bare_name(name: str) -> str:
+    """`GFX90A:sramecc+:xnack-` becomes `gfx90a`."""
+    return name.strip().partition(":")[0].lower()
+
+
+def get_arch(name: str | Arch) -> Arch:
+    """The AMD architecture of that name, in any letter case and with any feature suffixes."""
+    if isinstance(name, Arch):
+        return name
+    try:
+        return ARCHITECTURES[bare_name(name)]
+    except KeyError:
+        known = ", ".join(ARCHITECTURES)
+        raise UnknownArchitectureError(f"unknown architecture {name!r}; the known ones are {known}") from None
+
+
+def nvidia_arch(major: int, minor: int, *, card: str = "NVIDIA H100", cus: int = 132) -> Arch:
+    """An NVIDIA GPU, on which the same kernel sources are proved. The rates are an H100's."""
+    name = f"sm_{major}{minor}"
+    return Arch(
+        name=name,
+        family="nvidia",
+        sample=name,
+        isa="ptx",
+        wave_size=32,
+        atom="mma",
+        matrix="mma_sync",
+        capabilities=frozenset({"async_lds", "bf16", "mma", "transposed_lds"} if major >= 8 else ())
+        | frozenset({"fp8_ocp"} if (major, minor) >= (8, 9) else ()),
+        lds_bytes=101376,  # what every card from SM 8.0 gives a block that asks for it
+        lds_bytes_per_cu=233472,
+        max_vgprs=255,
+        vgpr_file=512,
+        vgpr_granule=8,
+        simds_per_cu=4,
+        max_waves_per_simd=16,
+        matrix_flops=4096,
+        vector_lanes=128,
+        lds_bytes_per_clock=128,
+        matrix_overlaps_vector=True,
+        card=card,
+        cus=cus,
+        clock_mhz=1980,
+        bandwidth_gbs=3350,
+    )
