@@ -1,0 +1,232 @@
+"""Reads an AMD code object (hsaco): its architecture, loadable segments and kernels."""
+
+import io
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..hardware.arch import bare_name
+
+if TYPE_CHECKING:
+    from elftools.elf.elffile import ELFFile
+
+MAX_OBJECT_BYTES = 256 << 20  # on disk, and again once loaded
+
+_ELF_HEADER_BYTES = 64
+_DESCRIPTOR_BYTES = 64
+_EM_AMDGPU = 224
+_ET_DYN = 3
+_OSABI_AMDHSA = 64
+_VERSION_BY_ABI = {2: 4, 3: 5, 4: 6}
+_NT_AMDGPU_METADATA = 32
+_PF_W = 2
+_BUNDLE_MAGICS = (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
+
+
+class CodeObjectError(ValueError):
+    """Bytes that are not a whole AMD code object."""
+
+
+class Segment(NamedTuple):
+    address: int
+    data: bytes  # as it is in memory: what the file leaves out is zero
+    writable: bool
+
+
+class Argument(NamedTuple):
+    offset: int
+    size: int
+    value_kind: str  # global_buffer, by_value, hidden_block_count_x, ...
+    name: str  # empty if the compiler recorded none
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    name: str
+    entry: int
+    descriptor: bytes = field(repr=False)
+    args: tuple[Argument, ...]
+    kernarg_bytes: int
+    lds_bytes: int
+    scratch_bytes: int  # for one lane
+    wave_size: int
+    vgprs: int
+    agprs: int
+    sgprs: int
+    vgpr_spills: int
+    sgpr_spills: int
+    max_workgroup_size: int
+    required_workgroup_size: tuple[int, int, int] | None
+    metadata: dict[str, Any] = field(repr=False, compare=False)
+    descriptor_address: int
+    code_bytes: int  # from `entry` on; 0 if the symbol table does not say
+
+    @property
+    def explicit_args(self) -> tuple[Argument, ...]:
+        """The arguments that a caller passes; the runtime fills in the hidden ones."""
+        return tuple(arg for arg in self.args if not arg.value_kind.startswith("hidden_"))
+
+
+@dataclass(frozen=True)
+class CodeObject:
+    data: bytes = field(repr=False)
+    arch: str
+    target: str  # the architecture with any features that the object insists on: `gfx90a:xnack-`
+    version: int
+    kernels: dict[str, KernelInfo] = field(compare=False)
+    segments: tuple[Segment, ...] = field(repr=False)
+
+    @classmethod
+    def parse(cls, data: bytes) -> "CodeObject":
+        # Slow to import, and compiling an object does not need it.
+        from elftools.common.exceptions import ELFError
+        from elftools.construct import ConstructError
+        from elftools.elf.elffile import ELFFile
+
+        data = bytes(data)
+        version = _check_header(data)
+        try:
+            elf = ELFFile(io.BytesIO(data))
+            segments = tuple(_segments(elf, data))
+            metadata = _metadata(elf, data)
+            symbols = _symbols(elf)
+            kernels = [_kernel(entry, symbols, segments) for entry in metadata["amdhsa.kernels"]]
+            target = metadata["amdhsa.target"].partition("--")[2]
+        except CodeObjectError:
+            raise
+        except KeyError as error:
+            raise CodeObjectError(f"the code object is damaged: it lacks {error}") from None
+        except (ELFError, ConstructError, ArithmeticError, AssertionError, *_WRONG_SHAPE) as error:
+            raise CodeObjectError(f"the code object is damaged: {error}") from None
+        return cls(data, bare_name(target), target, version, {kernel.name: kernel for kernel in kernels}, segments)
+
+    @classmethod
+    def read(cls, path: Path) -> "CodeObject":
+        with path.open("rb") as file:
+            data = file.read(MAX_OBJECT_BYTES + 1)
+        try:
+            return cls.parse(data)
+        except CodeObjectError as error:
+            raise CodeObjectError(f"{path}: {error}") from None
+
+    def kernel(self, name: str) -> KernelInfo:
+        if name not in self.kernels:
+            raise ValueError(f"the object has no kernel {name!r}; it has {', '.join(self.kernels) or 'none'}")
+        return self.kernels[name]
+
+
+_WRONG_SHAPE = (ValueError, TypeError, AttributeError, IndexError, struct.error)
+
+
+def _check_header(data: bytes) -> int:
+    """The code object's version, after the checks that can say what the bytes are instead."""
+    if len(data) > MAX_OBJECT_BYTES:
+        raise CodeObjectError(f"a code object may have at most {MAX_OBJECT_BYTES >> 20} MiB")
+    if data.startswith(_BUNDLE_MAGICS):
+        raise CodeObjectError("this is an offload bundle; take the code object out with clang-offload-bundler")
+    if not data.startswith(b"\x7fELF"):
+        raise CodeObjectError(f"not an AMD code object: {'it is no ELF file' if data else 'it is empty'}")
+    if len(data) < _ELF_HEADER_BYTES:
+        raise CodeObjectError(f"the code object is cut short: {len(data)} bytes do not hold an ELF header")
+    osabi, abi, kind, machine, sections_at, section_bytes, sections = struct.unpack_from("<7xBB7xHH20xQ10xHH", data)
+    if machine != _EM_AMDGPU or osabi != _OSABI_AMDHSA:
+        raise CodeObjectError(f"not an AMD code object: an ELF file for machine {machine} and OS ABI {osabi}")
+    if kind != _ET_DYN:
+        raise CodeObjectError("the code object is not linked; link it with `ld.lld -shared`")
+    if abi not in _VERSION_BY_ABI:
+        raise CodeObjectError(f"code object version {abi + 2} is not supported; versions 4 to 6 are")
+    _require_length(data, sections_at + sections * section_bytes)
+    return _VERSION_BY_ABI[abi]
+
+
+def _require_length(data: bytes, length: int) -> None:
+    if length > len(data):
+        raise CodeObjectError(f"the code object is cut short: it has {len(data)} bytes of at least {length}")
+
+
+def _segments(elf: "ELFFile", data: bytes) -> Iterator[Segment]:
+    total = 0
+    for segment in elf.iter_segments("PT_LOAD"):
+        start, stored, size = segment["p_offset"], segment["p_filesz"], segment["p_memsz"]
+        _require_length(data, start + stored)
+        total += size
+        if max(total, segment["p_vaddr"] + size) > MAX_OBJECT_BYTES:
+            raise CodeObjectError(f"a code object may take at most {MAX_OBJECT_BYTES >> 20} MiB once loaded")
+        yield Segment(
+            segment["p_vaddr"], data[start : start + stored].ljust(size, b"\0"), bool(segment["p_flags"] & _PF_W)
+        )
+
+
+def _metadata(elf: "ELFFile", data: bytes) -> dict[str, Any]:
+    """The metadata notes as one: the linker leaves a note for each of its inputs."""
+    import msgpack
+
+    notes = []
+    for segment in elf.iter_segments("PT_NOTE"):
+        _require_length(data, segment["p_offset"] + segment["p_filesz"])
+        for note in segment.iter_notes():
+            if note["n_name"] == "AMDGPU" and note["n_type"] == _NT_AMDGPU_METADATA:
+                notes.append(msgpack.unpackb(note["n_descdata"]))
+    if not notes:
+        raise CodeObjectError("the code object has no AMDGPU metadata note")
+    return {**notes[0], "amdhsa.kernels": [kernel for note in notes for kernel in note["amdhsa.kernels"]]}
+
+
+def _symbols(elf: "ELFFile") -> dict[str, tuple[int, int]]:
+    """The address and size of each exported symbol."""
+    return {
+        symbol.name: (symbol["st_value"], symbol["st_size"])
+        for table in elf.iter_sections("SHT_DYNSYM")
+        for symbol in table.iter_symbols()
+    }
+
+
+def _loaded(segments: tuple[Segment, ...], address: int, size: int, what: str) -> bytes:
+    for start, data, _ in segments:
+        if start <= address <= start + len(data) - size:
+            return data[address - start : address - start + size]
+    raise CodeObjectError(f"the code object is damaged: {what} lies outside its segments")
+
+
+def _kernel(entry: dict[str, Any], symbols: dict[str, tuple[int, int]], segments: tuple[Segment, ...]) -> KernelInfo:
+    def count(key: str, default: int | None = None, within: dict[str, Any] = entry) -> int:
+        value = within[key] if default is None else within.get(key, default)
+        if not isinstance(value, int) or value < 0:
+            raise ValueError(f"{key} is {value!r}")
+        return value
+
+    name = str(entry[".name"])
+    descriptor_address, _ = symbols[entry[".symbol"]]
+    descriptor = _loaded(segments, descriptor_address, _DESCRIPTOR_BYTES, f"the descriptor of {name}")
+    address = descriptor_address + struct.unpack_from("<q", descriptor, 16)[0]
+    _loaded(segments, address, 4, f"the code of {name}")
+    if count(".wavefront_size") not in (32, 64):
+        raise ValueError(f"{name} has waves of {entry['.wavefront_size']} lanes")
+    required = entry.get(".reqd_workgroup_size")
+    return KernelInfo(
+        name=name,
+        entry=address,
+        descriptor=descriptor,
+        args=tuple(
+            Argument(
+                count(".offset", within=arg), count(".size", within=arg), str(arg[".value_kind"]), arg.get(".name", "")
+            )
+            for arg in entry.get(".args", ())
+        ),
+        kernarg_bytes=count(".kernarg_segment_size"),
+        lds_bytes=count(".group_segment_fixed_size"),
+        scratch_bytes=count(".private_segment_fixed_size"),
+        wave_size=count(".wavefront_size"),
+        vgprs=count(".vgpr_count"),
+        agprs=count(".agpr_count", 0),
+        sgprs=count(".sgpr_count"),
+        vgpr_spills=count(".vgpr_spill_count", 0),
+        sgpr_spills=count(".sgpr_spill_count", 0),
+        max_workgroup_size=count(".max_flat_workgroup_size"),
+        required_workgroup_size=(int(required[0]), int(required[1]), int(required[2])) if required else None,
+        metadata=entry,
+        descriptor_address=descriptor_address,
+        code_bytes=symbols.get(name, (0, 0))[1],
+    )

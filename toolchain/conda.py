@@ -1,0 +1,192 @@
+"""Locks and installs conda-forge environments.
+
+A lock has one `subdir/file sha256` line for each package. This file needs only the standard library and py-rattler,
+so that it also runs on its own, before anything else is installed:
+
+    conda.py lock LOCK SPEC...
+    conda.py install LOCK PREFIX [PACKAGE_CACHE]
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+_CHANNEL = "conda-forge"
+_OLDEST_HOST = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
+_LOCK_LINE = re.compile(r"(([\w-]+)/([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2))\s+([0-9a-fA-F]{64})")
+# Written into a prefix first and last: the one says that the folder is ours to replace, the other that it is whole.
+_STARTED, _FINISHED = ".install-started", ".install-finished"
+
+
+class InstallError(OSError):
+    """An environment could not be installed."""
+
+
+class Package(NamedTuple):
+    path: str
+    subdir: str
+    name: str
+    version: str
+    build: str
+    sha256: str
+
+
+def read_lock(lock: Path) -> list[Package]:
+    packages = []
+    for number, line in enumerate(lock.read_text(encoding="utf-8-sig").splitlines(), start=1):
+        if match := _LOCK_LINE.fullmatch(line.strip()):
+            packages.append(Package(*match.groups()))
+        elif line.strip():
+            raise ValueError(f"{lock}:{number}: expected `subdir/name-version-build.conda sha256`")
+    if not packages:
+        raise ValueError(f"{lock} lists no package")
+    return packages
+
+
+def lock_digest(lock: Path) -> str:
+    """Names what a lock installs, however its lines are ordered or ended."""
+    return hashlib.sha256("".join(sorted(package.sha256.lower() for package in read_lock(lock))).encode()).hexdigest()
+
+
+def is_installed(lock: Path, prefix: Path) -> bool:
+    marker = prefix / _FINISHED
+    return marker.is_file() and marker.read_text(encoding="utf-8") == lock_digest(lock)
+
+
+def require_supported_platform() -> None:
+    system, machine = platform.system(), platform.machine()
+    if (system, machine) != ("Linux", "x86_64"):
+        raise InstallError(f"gfxforge's tools are locked for Linux on x86-64, and this is {system} on {machine}")
+
+
+def install(lock: Path, prefix: Path, package_cache: Path | None = None) -> None:
+    """Makes `prefix` hold exactly the locked packages. Safe to interrupt, and to run twice at once.
+
+    Downloads are kept in `package_cache`, by default `pkgs` beside the prefix.
+    """
+    require_supported_platform()
+    prefix = prefix.absolute()
+    if is_installed(lock, prefix):
+        return
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with _exclusive(prefix.with_name(prefix.name + ".lock")) as held:
+        if is_installed(lock, prefix):
+            return
+        # Packages embed their prefix, so they cannot be unpacked elsewhere and renamed into place.
+        _start_afresh(prefix)
+        try:
+            _unpack_in_child(lock, prefix, package_cache or prefix.with_name("pkgs"), held)
+            (prefix / _FINISHED).write_text(lock_digest(lock), encoding="utf-8")
+        except BaseException:
+            shutil.rmtree(prefix, ignore_errors=True)
+            raise
+
+
+@contextmanager
+def _exclusive(path: Path) -> Iterator[int]:
+    import fcntl  # absent on the platforms that `install` refuses by name
+
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file.fileno()
+
+
+def _start_afresh(prefix: Path) -> None:
+    if prefix.exists() and any(prefix.iterdir()):
+        if not (prefix / _STARTED).exists():
+            raise InstallError(f"{prefix} holds files that gfxforge did not install; name an empty folder")
+        # The marker goes last, so that a kill half way leaves a folder that the next run still knows as ours.
+        (prefix / _FINISHED).unlink(missing_ok=True)
+        for entry in prefix.iterdir():
+            if entry.is_dir() and not entry.is_symlink():
+                shutil.rmtree(entry)
+            elif entry.name != _STARTED:
+                entry.unlink()
+    prefix.mkdir(exist_ok=True)
+    (prefix / _STARTED).touch()
+
+
+def _unpack_in_child(lock: Path, prefix: Path, package_cache: Path, held: int) -> None:
+    """py-rattler's threads can abort the interpreter at exit, so it gets a process of its own.
+
+    The child inherits the file lock: if this process is killed, no other starts on the prefix until the child ends.
+    """
+    child = subprocess.run(
+        [sys.executable, __file__, "unpack", str(lock), str(prefix), str(package_cache)],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        pass_fds=[held],
+        stdout=subprocess.PIPE,
+        text=True,
+        check=False,
+    )
+    if child.returncode:
+        cause = child.stdout.strip() or f"the installer ended with status {child.returncode}"
+        raise InstallError(f"could not install {lock.name} from {_CHANNEL}: {cause}")
+
+
+async def _unpack(lock: Path, prefix: Path, package_cache: Path) -> None:
+    import rattler
+
+    base = rattler.Channel(_CHANNEL).base_url
+    records = []
+    for package in read_lock(lock):
+        record = rattler.PackageRecord(
+            package.name,
+            package.version,
+            rattler.BuildString(package.build),
+            0,
+            package.subdir,
+            noarch=None if package.subdir != "noarch" else "python" if package.build.startswith("py") else "generic",
+            sha256=bytes.fromhex(package.sha256),
+        )
+        records.append(rattler.RepoDataRecord(record, package.path.partition("/")[2], base + package.path, base))
+    await rattler.install(
+        records, prefix, cache_dir=package_cache, execute_link_scripts=False, show_progress=sys.stderr.isatty()
+    )
+
+
+async def _solve(lock: Path, specs: Sequence[str]) -> None:
+    import rattler
+
+    host = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in _OLDEST_HOST.items()
+    ]
+    records = await rattler.solve([_CHANNEL], specs, platforms=["linux-64", "noarch"], virtual_packages=host)
+    lines = sorted(f"{record.subdir}/{record.file_name} {(record.sha256 or b'').hex()}\n" for record in records)
+    lock.write_text("".join(lines), encoding="utf-8")
+
+
+def _main(arguments: Sequence[str]) -> int:
+    import asyncio
+
+    verb, *rest = arguments or [""]
+    try:
+        if verb == "install" and len(rest) in (2, 3):
+            install(*map(Path, rest))
+        elif verb == "lock" and len(rest) >= 2:
+            asyncio.run(_solve(Path(rest[0]), rest[1:]))
+        elif verb == "unpack":
+            asyncio.run(_unpack(*map(Path, rest)))
+        else:
+            raise ValueError(__doc__)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:  # py-rattler's errors share no narrower base
+        print(error, file=sys.stdout if verb == "unpack" else sys.stderr, flush=True)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    os._exit(_main(sys.argv[1:]))  # skips the shutdown in which py-rattler can abort

@@ -1,0 +1,92 @@
+"""Assembles, links and disassembles with the locked LLVM tools."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ..hardware.arch import Arch
+from . import conda
+from .storage import cache_dir
+
+TRIPLE = "amdgcn-amd-amdhsa"
+LOCK = Path(__file__).with_name("llvm.conda.lock")
+
+_PROGRAMS = {"linker": "ld.lld", "assembler": "llvm-mc-22", "disassembler": "llvm-objdump-22"}
+# objdump prints `text // ADDRESS: WORD WORD`, with single bytes for what is left at the end of a section.
+_LINE = re.compile(r"^\t(.*?) *// ([0-9A-F]{8,}):((?: [0-9A-F]{8}\b| [0-9A-F]{2}\b)+)", re.MULTILINE)
+
+
+class ToolError(ValueError):
+    """An LLVM tool refused its input."""
+
+
+class Line(NamedTuple):
+    """One instruction of a disassembly."""
+
+    address: int
+    text: str
+    encoding: bytes
+
+
+def link(obj: bytes) -> bytes:
+    """Links a relocatable object into an hsaco."""
+    with tempfile.TemporaryDirectory(prefix="gfxforge-") as folder:
+        Path(folder, "kernel.o").write_bytes(obj)
+        return _run("linker", "-shared", "--no-undefined", "--threads=1", "kernel.o", "-o", "-", folder=folder)
+
+
+def assemble(asm: str, arch: Arch, wave_size: int) -> bytes:
+    """Assembles text into a relocatable object."""
+    target = (f"-triple={TRIPLE}", f"-mcpu={arch.name}", f"-mattr=+wavefrontsize{wave_size}")
+    return _run("assembler", *target, "--amdhsa-code-object-version=5", "-filetype=obj", stdin=asm.encode())
+
+
+def disassemble(hsaco: bytes) -> list[Line]:
+    """Every instruction of a code object, in address order."""
+    listing = _run("disassembler", "--disassemble", "--disassemble-zeroes", "-", stdin=hsaco).decode(errors="replace")
+    return [
+        Line(int(address, 16), text, b"".join(bytes.fromhex(word)[::-1] for word in words.split()))
+        for text, address, words in _LINE.findall(listing)
+    ]
+
+
+@cache
+def tools_version() -> str:
+    """The locked version, known without the tools being installed."""
+    return next(package.version for package in conda.read_lock(LOCK) if package.name == "lld")
+
+
+def tools_prefix() -> Path:
+    """The conda prefix that holds the tools: `$GFXFORGE_LLVM`, else the cache, where they are installed on need."""
+    if chosen := os.environ.get("GFXFORGE_LLVM"):
+        return Path(chosen).absolute()
+    prefix = cache_dir().absolute() / f"llvm-{conda.lock_digest(LOCK)[:12]}"
+    if not conda.is_installed(LOCK, prefix):
+        conda.require_supported_platform()
+        print(f"gfxforge: installing the LLVM {tools_version()} tools in {prefix} (once)", file=sys.stderr)
+        try:
+            conda.install(LOCK, prefix)
+        except OSError as error:
+            raise conda.InstallError(
+                f"{error}\nThe LLVM tools are fetched once. Run this again with a network and a writable "
+                f"GFXFORGE_CACHE, or set GFXFORGE_LLVM to a prefix whose bin/ holds {', '.join(_PROGRAMS.values())}. "
+                "A GPU can do without them: `gfxforge install RELEASE.zip`."
+            ) from None
+    return prefix
+
+
+def _run(tool: str, *arguments: str, stdin: bytes = b"", folder: str | None = None) -> bytes:
+    program = tools_prefix() / "bin" / _PROGRAMS[tool]
+    if not program.is_file():
+        remedy = "correct or unset GFXFORGE_LLVM" if os.environ.get("GFXFORGE_LLVM") else f"delete {program.parents[1]}"
+        raise conda.InstallError(f"the {tool} {program} is missing; {remedy}")
+    done = subprocess.run([program, *arguments], input=stdin, capture_output=True, cwd=folder, check=False)
+    if done.returncode:
+        cause = "\n".join(done.stderr.decode(errors="replace").splitlines()[:6]) or f"status {done.returncode}"
+        raise ToolError(f"the {tool} failed: {cause}")
+    return done.stdout
