@@ -1,0 +1,1 @@
+"""What counts as right: float64 references, golden bundles and their remotes."""

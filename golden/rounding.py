@@ -1,0 +1,41 @@
+"""Storing float64 values in narrow types, with one rounding."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from .reference import Floats
+
+
+def is_fp8(dtype: DTypeLike) -> bool:
+    return np.dtype(dtype).name.startswith("float8")
+
+
+def _limits(dtype: DTypeLike) -> "np.finfo[Any]":
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
+def saturate(values: Floats, dtype: DTypeLike) -> Floats:
+    """Clamps to an fp8 type's range. Wider types overflow to infinity instead."""
+    if not is_fp8(dtype):
+        return values
+    largest = float(_limits(dtype).max)
+    return np.clip(values, -largest, largest)
+
+
+def last_place(values: Floats, dtype: DTypeLike) -> Floats:
+    """The distance between neighbouring numbers of that type, at each value."""
+    info = _limits(dtype)
+    _, exponent = np.frexp(np.maximum(np.abs(values), float(info.smallest_normal)))
+    spacing: Floats = np.ldexp(1.0, exponent - 1 - info.nmant)
+    return spacing
+
+
+def store(values: Floats, dtype: DTypeLike) -> NDArray[Any]:
+    """Rounds to nearest, ties to even. A plain cast to bf16 or fp8 would round twice, through float32."""
+    values = saturate(values, dtype)
+    spacing = last_place(values, dtype)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return (np.rint(values / spacing) * spacing).astype(dtype)
