@@ -1,27 +1,106 @@
 """Compiles LLVM IR to a linked code object, or to PTX for an NVIDIA GPU."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 
 import llvmlite.binding as llvm
 
 from ..hardware.arch import Arch
-from ..toolchain.llvm import TRIPLE, link
+from ..toolchain.llvm import TRIPLE, assemble, disassemble, link
+from .hazards import find_hazards, has_hazards, pad_hazards
 
 _PTX_TRIPLE = "nvptx64-nvidia-cuda"
-_CODE_OBJECT_VERSION = 500  # LLVM's default is 6, which older runtimes refuse
+_PTX_VERSION = "+ptx84"  # CUDA 12.4, the oldest driver that the CUDA device takes
+_NEWEST_PTX_TARGET = 90  # the driver compiles it for any later GPU
+_WAVE_SIZES = {"gfx9": (64,), "gfx12.5": (32,), "ptx": (32,)}
+# LLVM's default is version 6, which older runtimes refuse. The node's number is one that no kernel's IR reaches.
+_VERSION_5 = '!llvm.module.flags = !{!4000000000}\n!4000000000 = !{i32 1, !"amdhsa_code_object_version", i32 500}\n'
+
+
+class HazardError(RuntimeError):
+    """A hazard is left in an object after padding."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    ir: str
+    arch: Arch
+    wave_size: int
+    optimise: bool
+    features: str
+
+    def machine(self) -> llvm.TargetMachine:
+        if self.arch.is_amd:
+            triple, cpu, own = TRIPLE, self.arch.name, f"+wavefrontsize{self.wave_size}"
+        else:
+            capability = min(int(self.arch.name.removeprefix("sm_")), _NEWEST_PTX_TARGET)
+            triple, cpu, own = _PTX_TRIPLE, f"sm_{capability}", _PTX_VERSION
+        features = f"{own},{self.features}" if self.features else own
+        return _target(triple).create_target_machine(cpu, features, opt=3, reloc="pic", codemodel="small")
+
+    def module(self, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+        # The header shares the first line, so that errors keep the caller's line numbers.
+        header = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
+        text = f"{header}{self.ir}\n{_VERSION_5 if self.arch.is_amd else ''}"
+        try:
+            # A context of its own keeps one module's type names from renaming the next one's.
+            module = llvm.parse_assembly(text, llvm.create_context())
+            module.verify()
+        except RuntimeError as error:
+            raise ValueError(f"invalid LLVM IR: {error}") from None
+        if self.optimise:
+            builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+            builder.getModulePassManager().run(module, builder)
+        return module
+
+    def assembly(self) -> str:
+        machine = self.machine()
+        asm: str = machine.emit_assembly(self.module(machine))
+        return pad_hazards(asm) if has_hazards(self.arch) else asm
+
+    def binary(self) -> bytes:
+        if not self.arch.is_amd:
+            return self.assembly().encode()
+        if not has_hazards(self.arch):
+            machine = self.machine()
+            return link(machine.emit_object(self.module(machine)))
+        hsaco = link(assemble(self.assembly(), self.arch, self.wave_size))
+        if left := find_hazards(disassemble(hsaco)):
+            raise HazardError(f"{len(left)} hazard(s) are left after padding; the first: {left[0]}")
+        return hsaco
 
 
 @dataclass(frozen=True)
 class Compiled:
-    llvm: str
-    binary: bytes
-    _emit_asm: Callable[[], str]
+    """A compiled module. Code generation consumes its IR, so the two texts are made afresh when asked for."""
+
+    binary: bytes = field(repr=False)  # the linked hsaco, or PTX text
+    _job: _Job = field(repr=False)
+
+    @cached_property
+    def llvm(self) -> str:
+        """The IR that code generation was given."""
+        return str(self._job.module(self._job.machine()))
 
     @cached_property
     def asm(self) -> str:
-        return self._emit_asm()
+        return self._job.assembly() if self._job.arch.is_amd else self.binary.decode()
+
+
+def compile_ir(
+    ir: str, arch: Arch, *, wave_size: int | None = None, optimise: bool = True, features: str = ""
+) -> Compiled:
+    """Compiles IR that has no triple or data layout of its own. The same input always gives the same bytes.
+
+    `features` are LLVM's, such as `+cumode`. LLVM ends the process on inline assembly and on an intrinsic that `arch`
+    cannot select, so callers check capabilities first.
+    """
+    wave_size = wave_size or arch.wave_size
+    allowed = _WAVE_SIZES.get(arch.isa, (32, 64))
+    if wave_size not in allowed:
+        raise ValueError(f"{arch} runs waves of {' or '.join(map(str, allowed))} lanes, not {wave_size}")
+    job = _Job(ir, arch, wave_size, optimise, features)
+    return Compiled(job.binary(), job)
 
 
 @cache
@@ -29,30 +108,3 @@ def _target(triple: str) -> llvm.Target:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     return llvm.Target.from_triple(triple)
-
-
-def compile_ir(
-    ir: str, arch: Arch, *, wave_size: int | None = None, optimise: bool = True, features: str = ""
-) -> Compiled:
-    wave_size = wave_size or arch.wave_size
-    triple = TRIPLE if arch.is_amd else _PTX_TRIPLE
-    own = f"+wavefrontsize{wave_size}" if arch.is_amd else "+ptx78"
-    machine = _target(triple).create_target_machine(
-        cpu=arch.name, features=",".join(filter(None, [own, features])), opt=3, reloc="pic", codemodel="small"
-    )
-    text = f'target datalayout = "{machine.target_data}"\ntarget triple = "{triple}"\n{ir}\n'
-    if arch.is_amd:
-        text += f'!llvm.module.flags = !{{!999999}}\n!999999 = !{{i32 1, !"amdhsa_code_object_version", i32 {_CODE_OBJECT_VERSION}}}\n'
-    try:
-        module = llvm.parse_assembly(text, llvm.create_context())
-        module.verify()
-    except RuntimeError as error:
-        raise ValueError(f"invalid LLVM IR: {error}") from None
-    if optimise:
-        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-        builder.getModulePassManager().run(module, builder)
-    text = str(module)
-    if not arch.is_amd:
-        ptx = machine.emit_assembly(module)
-        return Compiled(text, ptx.encode(), lambda: ptx)
-    return Compiled(text, link(machine.emit_object(module)), lambda: machine.emit_assembly(llvm.parse_assembly(text)))
