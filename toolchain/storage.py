@@ -1,7 +1,7 @@
 """Where gfxforge keeps files between runs, and how it writes them."""
 
+import glob
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -34,7 +34,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
         return
     target = path.resolve()
-    partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = target.with_name(f"{_partial_stem(target)}{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as file:
             yield file
@@ -50,3 +50,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, data: bytes) -> None:
     with replacing(path) as file:
         file.write(data)
+
+
+def discard_partials(path: Path) -> None:
+    """Removes what killed writers of `path` left behind. The caller must know that none is still at work."""
+    for partial in path.parent.glob(f"{glob.escape(_partial_stem(path))}*.partial"):
+        partial.unlink(missing_ok=True)
+
+
+def _partial_stem(path: Path) -> str:
+    return f".{path.name[:48]}."  # short enough for any file system, however long the name is

@@ -1,0 +1,144 @@
+"""The interface that the HIP, emulator and CUDA devices share."""
+
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from ..hardware.arch import Arch
+from .arrays import Array, host_array, memory_owner
+from .images import AddressMode, Filter, Sampler, as_texels
+
+Dimensions = int | Sequence[int]
+# What a kernel knows an array by (an address or a handle), and the call that takes it off the device.
+Placement = tuple[int, Callable[[], object]]
+
+
+class DeviceUnavailableError(ValueError):
+    """The named device is not on this machine, or cannot be opened."""
+
+
+class _Resource:
+    """An array that a device knows until `close`, or until the array's memory is freed.
+
+    It outlives this object, so `device.buffer(array).address` stays good for as long as `array` does.
+    """
+
+    def __init__(self, device: "Device", array: Any, placement: Placement) -> None:
+        self.device = device
+        self.array = array
+        self._value, remove = placement
+        self._remove = weakref.finalize(memory_owner(array), remove)
+        self._remove.atexit = False
+
+    def _value_while_open(self) -> int:
+        if not self._remove.alive:
+            raise ValueError(f"the {type(self).__name__.lower()} is closed")
+        return self._value
+
+    def value_on(self, device: "Device") -> int:
+        """The 64 bits that stand for it as an argument of a launch on `device`."""
+        if device is not self.device:
+            raise ValueError(f"the {type(self).__name__.lower()} belongs to {self.device}, not to {device}")
+        return self._value_while_open()
+
+    def close(self) -> None:
+        self._remove()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Buffer(_Resource):
+    @property
+    def address(self) -> int:
+        """The device address of element [0, ..., 0]."""
+        return self._value_while_open()
+
+
+class Image(_Resource):
+    @property
+    def handle(self) -> int:
+        """The texture or surface object."""
+        return self._value_while_open()
+
+
+class Kernel(ABC):
+    name: str
+
+    @abstractmethod
+    def launch(self, grid: Dimensions, block: Dimensions, args: Sequence[Any], shared_bytes: int = 0) -> Any:
+        """Runs `grid` workgroups of `block` lanes, with `shared_bytes` of dynamic LDS.
+
+        Arrays, tensors and buffers pass as the address of their element [0, ..., 0] and change in place. NumPy
+        scalars and bytes pass by value, images as their handles and None as null.
+        """
+
+
+class Module(ABC):
+    @abstractmethod
+    def kernel(self, name: str) -> Kernel: ...
+
+
+class Device(ABC):
+    """Somewhere to run kernels. `open_device` gives one object for each name, which threads may share."""
+
+    def __init__(self, name: str, arch: Arch) -> None:
+        self.name = name
+        self.arch = arch
+        self.launches = 0
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @abstractmethod
+    def load(self, code: bytes | str) -> Module:
+        """Loads an hsaco, or PTX on an NVIDIA GPU."""
+
+    def buffer(self, array: Any) -> Buffer:
+        """Gives an array an address to put in a packed parameter block."""
+        return Buffer(self, array, self._place_buffer(array))
+
+    def texture(
+        self,
+        array: Any,
+        *,
+        filter: Filter = "point",
+        address: AddressMode = "clamp",
+        normalized_coords: bool = False,
+        normalized_read: bool = False,
+    ) -> Image:
+        """A 2D texture over a host array. With `normalized_read`, integers are read as [0, 1] or [-1, 1]."""
+        texels = self._texels(array)
+        sampler = Sampler(filter, address, normalized_coords, normalized_read)
+        sampler.check(texels)
+        return Image(self, array, self._place_image(texels, memory_owner(array), sampler))
+
+    def surface(self, array: Any) -> Image:
+        """A 2D surface over a host array, which kernels change in place."""
+        texels = self._texels(array)
+        if not texels.flags.writeable:
+            raise ValueError("a surface needs a writable array")
+        return Image(self, array, self._place_image(texels, memory_owner(array), None))
+
+    def workspace(self, nbytes: int) -> Any:
+        """Scratch memory to pass to the launches of one operation. It holds nothing useful to begin with."""
+        return np.full(nbytes, 0xFF, np.uint8)  # NaN in every floating-point type
+
+    def _texels(self, array: Any) -> Array:
+        if self.arch.is_amd:
+            self.arch.require("images", "a texture or surface")
+        return as_texels(host_array(array))
+
+    @abstractmethod
+    def _place_buffer(self, array: Any) -> Placement:
+        """Makes the array reachable by kernels, without keeping it alive."""
+
+    @abstractmethod
+    def _place_image(self, texels: Array, owner: object, sampler: Sampler | None) -> Placement:
+        """The same for a texture, or for a surface if there is no sampler. `owner` holds the texels' memory."""

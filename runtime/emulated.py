@@ -1,0 +1,92 @@
+"""The emulator as a device."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from .. import emulator
+from ..hardware.arch import Arch
+from .arrays import Array, borrowed, host_array
+from .device import Buffer, Device, Dimensions, Image, Kernel, Module, Placement
+from .images import Sampler
+
+
+class EmulatorDevice(Device):
+    """Executes objects on the CPU, on the caller's own memory. Launches from several threads take turns."""
+
+    def __init__(self, arch: Arch) -> None:
+        super().__init__(f"emulator:{arch}", arch)
+        self.machine = emulator.Machine(arch)
+        self.lock = threading.RLock()
+
+    @property
+    def instructions(self) -> int:
+        """The wave-instructions executed so far."""
+        return self.machine.instructions
+
+    def load(self, code: bytes | str) -> "EmulatorModule":
+        if isinstance(code, str):
+            raise ValueError(f"{self} loads the bytes of an hsaco, not text; `gfxforge ptx` translates PTX")
+        with self.lock:
+            return EmulatorModule(self, self.machine.load(code))
+
+    def _place_buffer(self, array: Any) -> Placement:
+        with self.lock:
+            mapping = self.machine.map(borrowed(host_array(array)))
+        return mapping.address, mapping.close
+
+    def _place_image(self, texels: Array, owner: object, sampler: Sampler | None) -> Placement:
+        from ..emulator.images import create_surface, create_texture
+
+        with self.lock:
+            if sampler is None:
+                image = create_surface(self.machine, borrowed(texels))
+            else:
+                image = create_texture(self.machine, borrowed(texels), **asdict(sampler))
+        return image.handle, image.close
+
+
+class EmulatorModule(Module):
+    def __init__(self, device: EmulatorDevice, module: emulator.Module) -> None:
+        self._device = device
+        self._module = module
+
+    def kernel(self, name: str) -> "EmulatorKernel":
+        with self._device.lock:
+            return EmulatorKernel(self._device, self._module.kernel(name))
+
+
+class EmulatorKernel(Kernel):
+    def __init__(self, device: EmulatorDevice, kernel: emulator.Kernel) -> None:
+        self.name = kernel.info.name
+        self.info = kernel.info
+        self._device = device
+        self._kernel = kernel
+
+    def launch(
+        self,
+        grid: Dimensions,
+        block: Dimensions,
+        args: Sequence[Any],
+        shared_bytes: int = 0,
+        *,
+        counts: bool = False,
+        workgroups: Sequence[int] | None = None,
+    ) -> emulator.Counts | None:
+        """With `counts`, says what was executed. `workgroups` runs only those flat ids of the grid."""
+        values = [self._value(arg) for arg in args]
+        with self._device.lock:
+            self._device.launches += 1
+            return self._kernel.launch(grid, block, values, shared_bytes, counts=counts, workgroups=workgroups)
+
+    def _value(self, arg: Any) -> Any:
+        if arg is None or isinstance(arg, bytes | np.generic):
+            return arg
+        if isinstance(arg, bytearray | memoryview):
+            return bytes(arg)
+        if isinstance(arg, Buffer | Image):
+            return np.uint64(arg.value_on(self._device))
+        return host_array(arg)

@@ -1,0 +1,106 @@
+"""The device code that HIP and CUDA share."""
+
+import sys
+import threading
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import c_int
+from typing import Any
+
+from ...hardware.arch import Arch
+from ..arrays import Array, host_array, memory_owner
+from ..device import Device, Module, Placement
+from ..images import Sampler
+from .driver import Context
+from .mirrors import ImageMirror, Mirror, mirror_arrays, mirrored
+
+
+class GpuDevice(Device):
+    """Launches on torch's current stream if torch drives this kind of GPU, else on the null stream."""
+
+    def __init__(self, context: Context, index: int, arch: Arch) -> None:
+        super().__init__(f"{context.driver.dialect.name}:{index}", arch)
+        self.context = context
+        self.index = index
+        self.counting = threading.Lock()
+        # The open buffers and images of host memory, which any launch might reach, and who owns that memory.
+        self.open_mirrors: dict[Mirror, weakref.ref[object]] = {}
+        self._mirroring = threading.Lock()
+        self._modules: dict[bytes, Module] = {}
+        self._torch_stream: Callable[[int], int] | None = None
+
+    def load(self, code: bytes | str) -> Module:
+        # A module is never unloaded, as a captured graph may hold its kernels. HIP also goes on reading its bytes.
+        image = code.encode() if isinstance(code, str) else bytes(code)
+        if image not in self._modules:
+            with self.context.setting_up():
+                module = self._load(image)
+            self._modules.setdefault(image, module)
+        return self._modules[image]
+
+    def stream(self) -> int:
+        if self._torch_stream is None:
+            torch = sys.modules.get("torch")
+            if torch is None or not self._is_torchs_kind(torch) or not torch.cuda.is_initialized():
+                return 0
+            # The public `torch.cuda.current_stream` costs more than all the rest of a launch.
+            self._torch_stream = torch._C._cuda_getCurrentRawStream
+        return self._torch_stream(self.index)
+
+    def holds(self, value: Any) -> bool:
+        """Whether `value` is a tensor on this GPU."""
+        return (
+            getattr(value, "is_cuda", False)
+            and value.get_device() == self.index
+            and self._is_torchs_kind(sys.modules["torch"])
+        )
+
+    def workspace(self, nbytes: int) -> Any:
+        """From torch's allocator, which reuses memory within a stream and keeps what a captured graph holds."""
+        if self._torch_stream is None:
+            self.stream()
+            if self._torch_stream is None:
+                return super().workspace(nbytes)
+        torch = sys.modules["torch"]
+        return torch.empty(nbytes, dtype=torch.uint8, device=self.index)
+
+    @contextmanager
+    def staging(self, arrays: Sequence[Array], stream: int) -> Iterator[list[int]]:
+        """Holds copies of host arrays, and of all open buffers and images, for one launch. Gives their addresses."""
+        with self._mirroring, self.context.current():
+            capturing = c_int()
+            self.context.driver.call("is_capturing", stream, capturing)
+            if capturing.value:
+                raise ValueError(
+                    f"host memory cannot enter a captured graph: pass only tensors on {self}, and close the buffers "
+                    "and images of host arrays"
+                )
+            # Holding the owners keeps their memory from being freed under the copies.
+            owners = {mirror: owner() for mirror, owner in self.open_mirrors.copy().items()}
+            passed = mirror_arrays(self.context, arrays)
+            live = [mirror for mirror, owner in owners.items() if owner is not None]
+            with mirrored(self.context, [*live, *passed], stream):
+                yield [mirror.address_of(array) for mirror, array in zip(passed, arrays, strict=True)]
+
+    @abstractmethod
+    def _load(self, image: bytes) -> Module: ...
+
+    def _is_torchs_kind(self, torch: Any) -> bool:
+        return bool(torch.version.hip) == self.arch.is_amd
+
+    def _place_buffer(self, array: Any) -> Placement:
+        if self.holds(array):
+            return array.data_ptr(), lambda: None
+        host = host_array(array)
+        (mirror,) = mirror_arrays(self.context, [host])
+        return mirror.address_of(host), self._keep_open(mirror, memory_owner(array))
+
+    def _place_image(self, texels: Array, owner: object, sampler: Sampler | None) -> Placement:
+        mirror = ImageMirror(self.context, texels, sampler)
+        return mirror.handle, self._keep_open(mirror, owner)
+
+    def _keep_open(self, mirror: Mirror, owner: object) -> Callable[[], object]:
+        self.open_mirrors[mirror] = weakref.ref(owner)
+        return lambda: self.open_mirrors.pop(mirror)

@@ -1,0 +1,127 @@
+"""One GPU's view of a driver library, with every status checked."""
+
+import ctypes
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..device import DeviceUnavailableError
+from . import abi
+
+
+class DriverError(OSError):
+    """A HIP or CUDA call failed."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """Where the two APIs differ in a name or a number only."""
+
+    name: Literal["hip", "cuda"]
+    oldest: str  # the first release with all the calls that we make
+    current_type: type[ctypes.c_int] | type[ctypes.c_void_p]  # a thread's GPU is an index in HIP, a context in CUDA
+    get_current: str
+    set_current: str
+    memory_type_array: int
+    texture_array_flags: int
+    surface_array_flags: int
+
+
+class Driver:
+    """Calls a library's functions by their keys in `abi.FUNCTIONS`."""
+
+    def __init__(self, library: ctypes.CDLL, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self._library = library
+        self._symbols = {
+            key: symbol for key, function in abi.FUNCTIONS.items() if (symbol := getattr(function, dialect.name))
+        }
+        self._functions = {key: self.untyped(key) for key in self._symbols}
+        for key, function in self._functions.items():
+            function.argtypes = abi.FUNCTIONS[key].parameters
+
+    def untyped(self, key: str) -> Any:
+        """The bare function, which is a microsecond quicker: it takes only ctypes values and ints below 2³¹."""
+        try:
+            return self._library[self._symbols[key]]
+        except AttributeError:
+            lacking = self._symbols[key]
+            raise DriverError(f"the library lacks {lacking}; {self.dialect.oldest} or later is needed") from None
+
+    def call(self, key: str, *args: Any) -> None:
+        if status := self._functions[key](*args):
+            raise self.error(key, status)
+
+    def get(self, key: str, *args: Any) -> Any:
+        """Calls a function whose first parameter receives its result."""
+        result = abi.FUNCTIONS[key].parameters[0]._type_()
+        self.call(key, result, *args)
+        return result.value
+
+    def error(self, key: str, status: int) -> DriverError:
+        name, text = ctypes.c_char_p(), ctypes.c_char_p()
+        known = self._functions["error_name"](status, name) == self._functions["error_text"](status, text) == 0
+        if clear := self._functions.get("clear_error"):
+            clear()  # or torch would find it there and report it as its own
+        cause = f"{(name.value or b'').decode()} ({(text.value or b'').decode()})" if known else f"status {status}"
+        return DriverError(f"{self._symbols[key]} failed with {cause}", status)
+
+    def require_device(self, index: int) -> None:
+        count = self.get("device_count")
+        if index >= count:
+            raise DeviceUnavailableError(f"{self.dialect.name.upper()} sees {count} GPU(s), numbered from 0")
+
+
+@dataclass(frozen=True)
+class Context:
+    """What makes one GPU the calling thread's current one."""
+
+    driver: Driver
+    token: int
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Leaves the thread's own choice as it was, since torch reads the same setting."""
+        dialect = self.driver.dialect
+        previous = self.driver.get(dialect.get_current)
+        if previous == self.token:
+            yield
+            return
+        self.driver.call(dialect.set_current, self.token)
+        try:
+            yield
+        finally:
+            self.driver.call(dialect.set_current, previous)
+
+    @contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """For loading, allocating and freeing, which would otherwise spoil a graph that any thread is capturing."""
+        with self.current():
+            mode = ctypes.c_int(abi.CAPTURE_MODE_RELAXED)
+            self.driver.call("swap_capture_mode", mode)
+            try:
+                yield
+            finally:
+                self.driver.call("swap_capture_mode", mode)
+
+    def create(self, holder: object, create: str, destroy: str, *args: Any) -> int:
+        """Makes something that is destroyed when `holder` is collected, in the reverse order of making."""
+        with self.setting_up():
+            handle: int = self.driver.get(create, *args)
+        _at_collection(holder, self._destroy, destroy, handle)
+        return handle
+
+    def _destroy(self, destroy: str, handle: int) -> None:
+        with self.setting_up():
+            self.driver.call(destroy, handle)
+
+
+def _at_collection(holder: object, callback: Callable[..., None], *args: Any) -> None:
+    # At exit the driver may be gone already, and it takes everything with it.
+    weakref.finalize(holder, callback, *args).atexit = False

@@ -1,0 +1,117 @@
+"""AMD GPUs, through libamdhip64."""
+
+import ctypes
+import importlib.util
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from ...hardware.arch import get_arch
+from ...toolchain.code_object import CodeObject
+from ..device import DeviceUnavailableError, Kernel, Module
+from .device import GpuDevice
+from .driver import Context, Dialect, Driver
+from .kernel import GpuKernel, Signature
+
+HIP = Dialect(
+    name="hip",
+    oldest="ROCm 6.0",
+    current_type=ctypes.c_int,
+    get_current="get_device",
+    set_current="set_device",
+    memory_type_array=10,
+    # Any HIP array serves for gathers and as a surface, and some releases refuse the flags that CUDA needs.
+    texture_array_flags=0,
+    surface_array_flags=0,
+)
+# Of hipDeviceProp_tR0600, whose layout its name promises.
+PROPERTIES_BYTES = 1472
+ARCH_NAME_OFFSET = 1160
+
+_LIBRARY = "libamdhip64.so"
+
+
+class HipDevice(GpuDevice):
+    def __init__(self, driver: Driver, index: int) -> None:
+        driver.require_device(index)
+        properties = ctypes.create_string_buffer(PROPERTIES_BYTES)
+        driver.call("device_properties", properties, index)
+        # With HSA_OVERRIDE_GFX_VERSION this is not the chip's own name, but it is what HIP will load.
+        self.target = properties.raw[ARCH_NAME_OFFSET:].partition(b"\0")[0].decode()
+        super().__init__(Context(driver, index), index, get_arch(self.target))
+
+    def _load(self, image: bytes) -> Module:
+        code = CodeObject.parse(image)
+        if code.arch != self.arch.name or not set(code.target.split(":")) <= set(self.target.split(":")):
+            raise ValueError(f"the object is for {code.target}, and {self} is {self.target}")
+        return _HipModule(self, code)
+
+
+class _HipModule(Module):
+    def __init__(self, device: HipDevice, code: CodeObject) -> None:
+        self._device = device
+        self._code = code
+        self._handle = device.context.driver.get("load_module", code.data)
+
+    def kernel(self, name: str) -> Kernel:
+        device, info = self._device, self._code.kernel(name)
+        with device.context.setting_up():
+            function = device.context.driver.get("get_function", self._handle, name.encode())
+        signature = Signature(
+            parameter_bytes=tuple(arg.size for arg in info.explicit_args),
+            max_lanes=info.max_workgroup_size,
+            max_shared_bytes=device.arch.lds_bytes - info.lds_bytes,
+            required_block=info.required_workgroup_size,
+        )
+        return GpuKernel(device, name, function, signature)
+
+
+def open_hip(index: int) -> HipDevice:
+    return HipDevice(_driver(), index)
+
+
+@cache
+def _driver() -> Driver:
+    driver = Driver(load_library(), HIP)
+    driver.get("device_count")  # unlike hipInit, it says so when there is no GPU
+    return driver
+
+
+def load_library() -> ctypes.CDLL:
+    """Two copies of HIP in one process know nothing of each other's memory and streams, so torch's comes first."""
+    if chosen := _already_loaded() or os.environ.get("GFXFORGE_HIP_LIBRARY"):
+        return ctypes.CDLL(chosen)
+    failures = []
+    for path in _installed_copies():
+        try:
+            return ctypes.CDLL(str(path))
+        except OSError as error:
+            failures.append(str(error))
+    for name in (_LIBRARY, f"{_LIBRARY}.7", f"{_LIBRARY}.6"):
+        try:
+            return ctypes.CDLL(name)
+        except OSError:
+            continue
+    raise DeviceUnavailableError(
+        f"{failures[0] if failures else f'{_LIBRARY} was not found'}; install a ROCm build of torch or HIP's runtime "
+        "package, or name the library in GFXFORGE_HIP_LIBRARY"
+    )
+
+
+def _already_loaded() -> str | None:
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    match = re.search(r" (/.*/libamdhip64[^/\s]*)$", maps, re.MULTILINE)
+    return match[1] if match else None
+
+
+def _installed_copies() -> Iterator[Path]:
+    """Those that a later `import torch` would load, then ROCm's own."""
+    roots: list[str] = []
+    for package in ("torch", "_rocm_sdk_core"):
+        if spec := importlib.util.find_spec(package):
+            roots += spec.submodule_search_locations or ()
+    for root in (*roots, os.environ.get("ROCM_PATH"), "/opt/rocm"):
+        if root:
+            yield from sorted(Path(root, "lib").glob(f"{_LIBRARY}*"))[:1]

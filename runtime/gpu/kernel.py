@@ -1,0 +1,170 @@
+"""Launches a kernel on a GPU. With device tensors this is the hot path: no copy, no wait, few Python calls."""
+
+import operator
+import struct
+import threading
+from collections.abc import Sequence
+from ctypes import addressof, byref, c_uint64, c_void_p
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, host_array
+from ..device import Buffer, Dimensions, Image, Kernel
+from . import abi
+from .device import GpuDevice
+from .driver import DriverError
+
+_pointer = struct.Struct("<Q").pack
+_NULL = _pointer(0)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a kernel accepts."""
+
+    parameter_bytes: tuple[int, ...]
+    max_lanes: int
+    max_shared_bytes: int
+    required_block: tuple[int, int, int] | None = None
+
+
+class _Parameters(threading.local):
+    """A thread's own argument memory, with the array of pointers into it that the driver reads."""
+
+    def __init__(self, sizes: Sequence[int], current_type: Any) -> None:
+        slots = [-(-size // 8) * 8 for size in sizes]
+        layout = struct.Struct("".join(f"{slot}s" for slot in slots))
+        memory = (c_uint64 * (layout.size // 8))()
+        pointers = (c_void_p * len(sizes))(*list(accumulate(slots, initial=addressof(memory)))[:-1])
+        current = current_type()
+        # One attribute, since each look-up on a thread-local object costs.
+        self.state = layout.pack_into, memory, pointers, current, byref(current)
+
+
+class GpuKernel(Kernel):
+    def __init__(self, device: GpuDevice, name: str, function: int, signature: Signature) -> None:
+        self.name = name
+        self._device = device
+        self._function = c_void_p(function)
+        self._signature = signature
+        self._driver = driver = device.context.driver
+        self._launch = driver.untyped("launch")
+        self._get_current = driver.untyped(driver.dialect.get_current)
+        self._parameters = _Parameters(signature.parameter_bytes, driver.dialect.current_type)
+        self._shapes: dict[tuple[Any, int], tuple[int, ...]] = {}
+        self._tensor_type: type | None = None
+
+    def launch(self, grid: Dimensions, block: Dimensions, args: Sequence[Any], shared_bytes: int = 0) -> None:
+        device = self._device
+        try:
+            bx, by, bz, shared, max_x, max_y, max_z = self._shapes[block, shared_bytes]
+        except (KeyError, TypeError):
+            bx, by, bz, shared, max_x, max_y, max_z = self._check_shape(block, shared_bytes)
+        x, y, z = _three("grid", grid)
+        if not (0 < x <= max_x and 0 < y <= max_y and 0 < z <= max_z):
+            raise ValueError(f"{self.name}: the grid {x, y, z} must lie between (1, 1, 1) and {max_x, max_y, max_z}")
+        sizes = self._signature.parameter_bytes
+        if len(args) != len(sizes):
+            raise ValueError(f"{self.name} takes {len(sizes)} arguments, not {len(args)}")
+
+        values: list[bytes] = []
+        host: dict[int, Array] = {}
+        tensor_type, index = self._tensor_type, device.index
+        for arg in args:
+            kind = type(arg)
+            if kind is tensor_type and arg.is_cuda and arg.get_device() == index:
+                values.append(_pointer(arg.data_ptr()))
+            elif kind is bytes:
+                values.append(arg)
+            elif arg is None:
+                values.append(_NULL)
+            elif (value := self._value(arg)) is not None:
+                values.append(value)
+            else:
+                host[len(values)] = host_array(arg)
+                values.append(_NULL)
+        if tuple(map(len, values)) != sizes:
+            raise self._size_error(values)
+
+        stream = device.stream()
+        if host or device.open_mirrors:
+            with device.staging(list(host.values()), stream) as addresses:
+                for position, address in zip(host, addresses, strict=True):
+                    values[position] = _pointer(address)
+                self._enqueue(x, y, z, bx, by, bz, shared, stream, values)
+        else:
+            self._enqueue(x, y, z, bx, by, bz, shared, stream, values)
+
+    def _enqueue(
+        self, x: int, y: int, z: int, bx: int, by: int, bz: int, shared: int, stream: int, values: list[bytes]
+    ) -> None:
+        device = self._device
+        pack_into, memory, pointers, current, current_out = self._parameters.state
+        pack_into(memory, 0, *values)
+        call = self._function, x, y, z, bx, by, bz, shared, c_void_p(stream), pointers, None
+        if self._get_current(current_out) == abi.SUCCESS and current.value == device.context.token:
+            status = self._launch(*call)
+        else:
+            with device.context.current():
+                status = self._launch(*call)
+        if status:
+            raise DriverError(f"{self.name}: {self._driver.error('launch', status)}", status)
+        with device.counting:
+            device.launches += 1
+
+    def _value(self, arg: Any) -> bytes | None:
+        """An argument's bytes, unless it is host memory."""
+        if isinstance(arg, np.generic):
+            return arg.tobytes()
+        if isinstance(arg, bytes | bytearray | memoryview):
+            return bytes(arg)
+        if isinstance(arg, Buffer | Image):
+            return _pointer(arg.value_on(self._device))
+        if self._device.holds(arg):
+            self._tensor_type = type(arg)
+            return _pointer(arg.data_ptr())
+        return None
+
+    def _check_shape(self, block: Dimensions, shared_bytes: int) -> tuple[int, ...]:
+        """The block, the shared bytes and the largest grid, which are remembered once they are known to be good."""
+        signature = self._signature
+        x, y, z = lanes = _three("block", block)
+        if min(lanes) < 1 or x * y * z > signature.max_lanes:
+            raise ValueError(f"{self.name} takes blocks of 1 to {signature.max_lanes} lanes, not {lanes}")
+        if signature.required_block not in (None, lanes):
+            raise ValueError(f"{self.name} was compiled for blocks of {signature.required_block}, not {lanes}")
+        if not isinstance(shared_bytes, int | np.integer) or not 0 <= shared_bytes <= signature.max_shared_bytes:
+            raise ValueError(
+                f"{self.name} has room for {signature.max_shared_bytes} bytes of dynamic shared memory on "
+                f"{self._device}, not {shared_bytes}"
+            )
+        if self._device.arch.is_amd:  # a dispatch counts lanes in 32 bits
+            largest = tuple(min((2**32 - 1) // extent, 2**31 - 1) for extent in lanes)
+        else:
+            largest = (2**31 - 1, 65535, 65535)
+        shape = (*lanes, int(shared_bytes), *largest)
+        if isinstance(block, int | tuple):
+            self._shapes[block, shared_bytes] = shape
+        return shape
+
+    def _size_error(self, values: Sequence[bytes]) -> ValueError:
+        sizes = self._signature.parameter_bytes
+        position = next(position for position, value in enumerate(values) if len(value) != sizes[position])
+        return ValueError(
+            f"argument {position} of {self.name} has {sizes[position]} bytes, not {len(values[position])}"
+        )
+
+
+def _three(what: str, extents: Any) -> tuple[int, int, int]:
+    index = operator.index
+    try:
+        if type(extents) is not tuple or len(extents) != 3:
+            given = tuple(extents) if np.ndim(extents) else (extents,)
+            extents = given + (1, 1)[len(given) - 1 :] if given else ()
+        x, y, z = extents
+        return index(x), index(y), index(z)
+    except (TypeError, ValueError):
+        raise ValueError(f"a {what} is one to three integers, not {extents!r}") from None

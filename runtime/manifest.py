@@ -1,0 +1,218 @@
+"""A release's `manifest.json`: what each object is, and how it was checked."""
+
+import hashlib
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from typing import Any, TypeVar
+
+from ..hardware.arch import get_arch
+from ..toolchain.code_object import CodeObject
+from .sources import catalogue_digest, toolchain_versions
+
+MANIFEST_NAME = "manifest.json"
+FORMAT = "gfxforge-release"
+VERSION = 1
+
+# Our attention, cache and GEMM kernels; our texture passes; a user's translated PTX; another repository's kernels.
+KINDS = ("catalogue", "texture", "ptx", "external")
+
+_PATH = re.compile(r"(?:[\w$+][\w$+.-]*/){0,7}[\w$+][\w$+.-]*", re.ASCII)
+_SHA256 = re.compile(r"[0-9a-f]{64}")
+_T = TypeVar("_T")
+
+
+class ManifestError(ValueError):
+    """A manifest that cannot be read or written."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The error that an object showed on `device`, and the most that was allowed."""
+
+    device: str
+    error: float
+    limit: float
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.error <= self.limit < math.inf:
+            raise ManifestError(f"an error of {self.error} does not meet the limit {self.limit}")
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one kernel of an object takes."""
+
+    wave_size: int
+    vgprs: int
+    agprs: int
+    sgprs: int
+    lds_bytes: int
+    scratch_bytes: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One object of a release."""
+
+    name: str
+    kind: str
+    arch: str
+    file: str
+    size: int
+    sha256: str
+    kernels: dict[str, Resources]
+    toolchain: dict[str, str]
+    spec: dict[str, Any] | None
+    sources: str | None  # `catalogue_digest()` where it was built, for a catalogue kernel
+    verification: Verification | None
+    details: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise ManifestError(f"{self.name} is of the unknown kind {self.kind!r}; the kinds are {', '.join(KINDS)}")
+        if not is_plain_path(self.file) or self.file == MANIFEST_NAME:
+            raise ManifestError(f"{self.file!r} is not a plain path inside a release")
+        if not _SHA256.fullmatch(self.sha256):
+            raise ManifestError(f"the sha256 of {self.name} is not 64 hexadecimal digits")
+        if self.kind == "catalogue" and None in (self.spec, self.sources, self.verification):
+            raise ManifestError(f"the catalogue kernel {self.name} needs a spec, its sources and a verification")
+
+    @classmethod
+    def describe(
+        cls,
+        hsaco: bytes,
+        *,
+        name: str,
+        kind: str,
+        file: str | None = None,
+        spec: Mapping[str, Any] | None = None,
+        verification: Verification | None = None,
+        details: Mapping[str, Any] | None = None,
+    ) -> "Entry":
+        """The entry of an object that this copy of gfxforge has built."""
+        code = CodeObject.parse(hsaco)
+        return cls(
+            name=name,
+            kind=kind,
+            arch=code.arch,
+            file=file or f"{name}.hsaco",
+            size=len(hsaco),
+            sha256=hashlib.sha256(hsaco).hexdigest(),
+            kernels={
+                kernel.name: Resources(**{field.name: getattr(kernel, field.name) for field in fields(Resources)})
+                for kernel in code.kernels.values()
+            },
+            toolchain=toolchain_versions(),
+            spec=None if spec is None else as_stored(spec),
+            sources=catalogue_digest() if kind == "catalogue" else None,
+            verification=verification,
+            details=as_stored(details or {}),
+        )
+
+    def to_json(self) -> str:
+        return _dump(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Entry":
+        return _entry(_load(text))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    arch: str
+    entries: Sequence[Entry]
+
+    def __post_init__(self) -> None:
+        for entry in self.entries:
+            if entry.arch != self.arch:
+                raise ManifestError(f"{entry.file} is for {entry.arch}, in a release for {self.arch}")
+        # Letter case aside, so that the zip unpacks on any file system.
+        for file, count in Counter(entry.file.lower() for entry in self.entries).items():
+            if count > 1:
+                raise ManifestError(f"{file} is listed {count} times")
+
+    def to_json(self) -> str:
+        objects = [asdict(entry) for entry in sorted(self.entries, key=lambda entry: entry.file)]
+        return _dump({"format": FORMAT, "version": VERSION, "arch": self.arch, "objects": objects})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Manifest":
+        document = _load(text)
+        if not isinstance(document, dict) or document.get("format") != FORMAT:
+            raise ManifestError(f'this is not the manifest of a gfxforge release: "format" is not "{FORMAT}"')
+        version = _field(document, "version", int)
+        if version != VERSION:
+            advice = "; upgrade gfxforge" if version > VERSION else ""
+            raise ManifestError(f"the manifest has version {version}, and this gfxforge reads {VERSION}{advice}")
+        entries = tuple(_entry(record) for record in _field(document, "objects", list))
+        return cls(get_arch(_field(document, "arch", str)).name, entries)
+
+
+def is_plain_path(path: str) -> bool:
+    """Whether a path is relative, stays inside its folder and means the same on every system."""
+    return len(path) <= 255 and _PATH.fullmatch(path) is not None
+
+
+def as_stored(value: Mapping[str, Any]) -> dict[str, Any]:
+    """A mapping as it reads back from JSON, with lists for tuples."""
+    return dict(json.loads(_dump(dict(value))))
+
+
+def _dump(document: object) -> str:
+    return json.dumps(document, indent=2, sort_keys=True, allow_nan=False) + "\n"
+
+
+def _load(text: str | bytes) -> Any:
+    try:
+        # Given bytes, json finds the encoding and skips a byte order mark.
+        return json.loads(text.encode() if isinstance(text, str) else text)
+    except (ValueError, RecursionError) as error:
+        raise ManifestError(f"the manifest is not JSON: {error}") from None
+
+
+def _field(record: Any, key: str, kind: type[_T]) -> _T:
+    if not isinstance(record, dict) or key not in record:
+        raise ManifestError(f'the manifest lacks "{key}" in {_abridged(record)}')
+    value = record[key]
+    if kind is float and type(value) is int and abs(value) < 2**53:
+        value = float(value)
+    if type(value) is not kind:
+        raise ManifestError(f'the manifest\'s "{key}" must be of type {kind.__name__}, not {_abridged(value)}')
+    return value
+
+
+def _optional(record: dict[str, Any], key: str, kind: type[_T]) -> _T | None:
+    return None if record.get(key) is None else _field(record, key, kind)
+
+
+def _flat(cls: type[_T], record: Any) -> _T:
+    """A dataclass of strings and numbers."""
+    return cls(**{name: _field(record, name, kind) for name, kind in cls.__annotations__.items()})
+
+
+def _entry(record: Any) -> Entry:
+    name = _field(record, "name", str)
+    verification = _optional(record, "verification", dict)
+    return Entry(
+        name=name,
+        kind=_field(record, "kind", str),
+        arch=get_arch(_field(record, "arch", str)).name,
+        file=_field(record, "file", str),
+        size=_field(record, "size", int),
+        sha256=_field(record, "sha256", str).lower(),
+        kernels={kernel: _flat(Resources, usage) for kernel, usage in _field(record, "kernels", dict).items()},
+        toolchain=_field(record, "toolchain", dict),
+        spec=_optional(record, "spec", dict),
+        sources=_optional(record, "sources", str),
+        verification=None if verification is None else _flat(Verification, verification),
+        details=_optional(record, "details", dict) or {},
+    )
+
+
+def _abridged(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."

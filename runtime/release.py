@@ -1,0 +1,133 @@
+"""Reads a release zip without trusting it. Nothing is ever unpacked onto the disk."""
+
+import hashlib
+import io
+import struct
+import zipfile
+import zlib
+from collections import Counter
+from pathlib import Path
+
+from ..toolchain.code_object import CodeObject, CodeObjectError
+from .manifest import MANIFEST_NAME, Entry, Manifest, is_plain_path
+from .sources import catalogue_digest
+
+MAX_RELEASE_BYTES = 256 << 20  # packed, and again unpacked
+MAX_MANIFEST_BYTES = 16 << 20
+MAX_FILES = 4096
+
+_END_RECORD = b"PK\x05\x06"
+_MAX_DIRECTORY_BYTES = 512 * MAX_FILES
+# What zipfile and its decompressors raise on damaged input. RuntimeError stands for a wanted password.
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
+
+
+class ReleaseError(ValueError):
+    """A file that is not a release, or not one that can be used."""
+
+
+class DamagedObjectError(ReleaseError):
+    """An object that is not what the manifest says."""
+
+
+class Release:
+    """A zip whose list of files and manifest have been checked. `read` checks each object."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with path.open("rb") as file:
+            self.data = file.read(MAX_RELEASE_BYTES + 1)
+        try:
+            self._zip = _open_zip(self.data)
+            files = _checked_files(self._zip)
+            self.manifest = _read_manifest(self._zip, files)
+        except ValueError as error:
+            raise ReleaseError(f"{path}: {error}") from None
+
+    def read(self, entry: Entry) -> bytes:
+        try:
+            data = _read_member(self._zip, entry.file)
+        except KeyError:
+            raise DamagedObjectError(f"{entry.file} is missing from {self.path}") from None
+        except _ZIP_ERRORS as error:
+            raise DamagedObjectError(f"{entry.file} is damaged in {self.path}: {error}") from None
+        if len(data) != entry.size or hashlib.sha256(data).hexdigest() != entry.sha256:
+            raise DamagedObjectError(f"{entry.file} in {self.path} does not match the manifest's size and sha256")
+        return data
+
+    def read_object(self, entry: Entry) -> CodeObject:
+        """`read`, and a check that the bytes are an object of the entry's architecture and kernels."""
+        try:
+            code = CodeObject.parse(self.read(entry))
+        except CodeObjectError as error:
+            raise DamagedObjectError(f"{entry.file} in {self.path}: {error}") from None
+        if (code.arch, code.kernels.keys()) != (entry.arch, entry.kernels.keys()):
+            raise DamagedObjectError(
+                f"{entry.file} in {self.path} holds {', '.join(code.kernels)} for {code.arch}, and the manifest says "
+                f"{', '.join(entry.kernels)} for {entry.arch}"
+            )
+        return code
+
+    def require_our_sources(self) -> None:
+        """A kernel from other sources may lay its arguments out in another way, and would give wrong numbers."""
+        for entry in self.manifest.entries:
+            if entry.sources not in (None, catalogue_digest()):
+                raise ReleaseError(
+                    f"{self.path} was built from other kernel sources ({str(entry.sources)[:12]}) than this gfxforge "
+                    f"has ({catalogue_digest()[:12]}); use the release and the package of one version"
+                )
+
+
+def _open_zip(data: bytes) -> zipfile.ZipFile:
+    if len(data) > MAX_RELEASE_BYTES:
+        raise ReleaseError(f"a release may have at most {MAX_RELEASE_BYTES >> 20} MiB")
+    end = data.rfind(_END_RECORD)
+    if end < 0 or end + 22 > len(data):
+        raise ReleaseError("the zip is cut short" if data.startswith(b"PK") else "this is not a zip")
+    # zipfile reads the whole directory before it tells anything about it.
+    if struct.unpack_from("<I", data, end + 12)[0] > _MAX_DIRECTORY_BYTES:
+        raise ReleaseError(f"the zip is damaged, or has more than {MAX_FILES} files")
+    try:
+        return zipfile.ZipFile(io.BytesIO(data))
+    except _ZIP_ERRORS as error:
+        raise ReleaseError(f"the zip is damaged: {error}") from None
+
+
+def _checked_files(archive: zipfile.ZipFile) -> set[str]:
+    members = archive.infolist()
+    if len(members) > MAX_FILES:
+        raise ReleaseError(f"a release may have at most {MAX_FILES} files, not {len(members)}")
+    if sum(member.file_size for member in members) > MAX_RELEASE_BYTES:
+        raise ReleaseError(f"a release may unpack to at most {MAX_RELEASE_BYTES >> 20} MiB")
+    for name, count in Counter(member.filename for member in members).items():
+        if not is_plain_path(name.removesuffix("/")):
+            raise ReleaseError(f"{name!r} is not a plain path inside the zip")
+        if count > 1:
+            raise ReleaseError(f"the zip holds {name} {count} times")
+    return {member.filename for member in members if not member.is_dir()}
+
+
+def _read_manifest(archive: zipfile.ZipFile, files: set[str]) -> Manifest:
+    if MANIFEST_NAME not in files:
+        raise ReleaseError(f"this is not a gfxforge release: it has no {MANIFEST_NAME} at its top")
+    if archive.getinfo(MANIFEST_NAME).file_size > MAX_MANIFEST_BYTES:
+        raise ReleaseError(f"{MANIFEST_NAME} may have at most {MAX_MANIFEST_BYTES >> 20} MiB")
+    try:
+        text = _read_member(archive, MANIFEST_NAME)
+    except _ZIP_ERRORS as error:
+        raise ReleaseError(f"{MANIFEST_NAME} is damaged: {error}") from None
+    manifest = Manifest.from_json(text)
+    if not manifest.entries:
+        raise ReleaseError("the manifest lists no object")
+    if unlisted := files - {MANIFEST_NAME} - {entry.file for entry in manifest.entries}:
+        raise ReleaseError(f"the zip holds {min(unlisted)}, which its manifest does not list")
+    return manifest
+
+
+def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
+    member = archive.getinfo(name)
+    # Only these two are read in bounded pieces, whatever size the member claims to have.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("it is neither stored nor deflated")
+    with archive.open(member) as file:
+        return file.read(member.file_size + 1)

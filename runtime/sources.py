@@ -1,0 +1,50 @@
+"""Names the sources and the toolchain that make an object, without importing either."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+
+from ..toolchain.llvm import tools_version
+
+_ROOT = Path(__file__).parents[1]
+_SUFFIXES = (".py", ".json", ".ptx")
+_ARCHITECTURE_FILES = ("hardware/arch.py", "hardware/architectures.bzl")
+# Translating PTX has no part in a catalogue kernel, and the actions that build one do not see these folders.
+_PTX_FOLDERS = ("compiler/ptx/", "kernels/texture/")
+
+
+@cache
+def catalogue_digest() -> str:
+    """Changes with anything that could change a catalogue kernel's code, arguments or launch geometry."""
+    return _digest((name, path) for name, path in _files() if not name.startswith(_PTX_FOLDERS))
+
+
+@cache
+def compiler_digest(spec_file: str | None) -> str:
+    """The same for any kernel that compiles here, given the file that defines its spec."""
+    own = [("spec", Path(spec_file))] if spec_file and Path(spec_file).is_file() else []
+    return _digest([*_files(), *own])
+
+
+def toolchain_versions() -> dict[str, str]:
+    import llvmlite  # the top of the package, which does not load LLVM
+
+    return {"llvmlite": llvmlite.__version__, "lld": tools_version()}
+
+
+def _files() -> Iterator[tuple[str, Path]]:
+    for name in _ARCHITECTURE_FILES:
+        yield name, _ROOT / name
+    for folder in ("compiler", "kernels"):
+        for path in (_ROOT / folder).rglob("*"):
+            if path.suffix in _SUFFIXES and not path.name.startswith("."):
+                yield path.relative_to(_ROOT).as_posix(), path
+
+
+def _digest(files: Iterable[tuple[str, Path]]) -> str:
+    digest = hashlib.sha256()
+    for name, path in sorted(files):
+        text = path.read_bytes().replace(b"\r\n", b"\n")  # whichever way git checked it out
+        digest.update(f"{name}\0{len(text)}\0".encode() + text)
+    return digest.hexdigest()
