@@ -1,0 +1,9 @@
+"""Finds a kernel by name, in the catalogue or in the texture family."""
+
+from ..kernels.catalogue import spec_named
+from ..kernels.spec import Spec
+from ..kernels.texture import TEXTURE_NAMES, TextureSpec, texture_spec
+
+
+def any_spec(name: str) -> Spec | TextureSpec:
+    return texture_spec(name) if name in TEXTURE_NAMES else spec_named(name)

@@ -1,0 +1,66 @@
+"""`gfxforge verify`."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..golden.release import Verdict, verify_architecture, verify_release
+from ..hardware.arch import get_arch
+from ..runtime import Device, open_device
+from ..runtime.release import Release
+from .common import AsJson, new_app, print_json
+from .main import FAILED_CHECK
+
+app = new_app()
+
+
+@app.command()
+def verify(
+    release: Annotated[Path | None, typer.Argument(help="A release zip.")] = None,
+    arch: Annotated[str | None, typer.Option(help="Check this architecture's kernels instead of a zip.")] = None,
+    device: Annotated[str | None, typer.Option(help="Where to run, such as hip:0; by default the emulator.")] = None,
+    kernel: Annotated[list[str] | None, typer.Option(help="Check only this kernel. May be repeated.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a release's or an architecture's objects against the reference."""
+    target, verdicts = _plan(release, arch, device, kernel or None)
+    results = []
+    for verdict in verdicts:
+        results.append(verdict)
+        if not as_json:
+            detail = verdict.detail or f"error {verdict.error:.2g}, limit {verdict.limit:.2g}"
+            print(f"{verdict.status:<8}{verdict.name}: {detail}", flush=True)
+    tally = Counter(verdict.status for verdict in results)
+    if as_json:
+        objects = [asdict(verdict) | {"error": _finite(verdict.error)} for verdict in results]
+        print_json({"arch": target.arch.name, "device": target.name, "passed": not tally["failed"], "objects": objects})
+    else:
+        not_run = f", {tally['intact']} intact but not run" if tally["intact"] else ""
+        print(f"{tally['passed']} passed, {tally['failed']} failed{not_run}, on {target}")
+    if tally["failed"]:
+        raise typer.Exit(FAILED_CHECK)
+
+
+def _plan(
+    path: Path | None, arch: str | None, device: str | None, names: list[str] | None
+) -> tuple[Device, Iterator[Verdict]]:
+    if path is None and arch is None and device is None:
+        raise ValueError("say what to verify: a release zip, --arch or --device")
+    release = None if path is None else Release(path)
+    wanted = None if arch is None else get_arch(arch).name
+    if release and wanted not in (None, release.manifest.arch):
+        raise ValueError(f"{path} is for {release.manifest.arch}, not {wanted}")
+    target = open_device(f"emulator:{release.manifest.arch if release else wanted}" if device is None else device)
+    if wanted not in (None, target.arch.name):
+        raise ValueError(f"{target} is {target.arch}, not {wanted}")
+    return target, verify_release(release, target, names) if release else verify_architecture(target, names)
+
+
+def _finite(error: float | None) -> float | None:
+    """JSON has no infinity, which is the error of a NaN."""
+    return error if error is not None and math.isfinite(error) else None
