@@ -1,0 +1,18 @@
+load("//tools:folders.bzl", "gfxforge_library", "package_files", "sources")
+
+package_files()
+
+gfxforge_library(
+    name = "kernels",
+    exclude = ["texture/**"],
+    deps = ["//compiler"],
+)
+
+gfxforge_library(
+    name = "texture",
+    srcs = sources(["texture/**"]),
+    deps = [
+        ":kernels",
+        "//compiler:ptx",
+    ],
+)

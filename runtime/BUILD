@@ -1,0 +1,11 @@
+load("//tools:folders.bzl", "gfxforge_library", "package_files")
+
+package_files()
+
+gfxforge_library(
+    name = "runtime",
+    deps = [
+        "//emulator",
+        "//kernels",
+    ],
+)

@@ -1,0 +1,34 @@
+load("//tools:folders.bzl", "package_files")
+load("//tools:python.bzl", "env_directory")
+load(":targets.bzl", "declare_tests")
+
+package(default_visibility = ["//:__subpackages__"])
+
+package_files()
+
+exports_files(glob(["**/*.py"]))
+
+declare_tests(name = "nogpu")
+
+filegroup(name = "objects")
+
+env_directory(
+    name = "buildifier",
+    srcs = ["@locked//:buildifier"],
+    strip_prefix = "env/bin/",
+    variable = "GFXFORGE_TEST_BUILDIFIER",
+)
+
+env_directory(
+    name = "hip",
+    srcs = ["@locked//:hip"],
+    strip_prefix = "env/",
+    variable = "GFXFORGE_TEST_HIP",
+)
+
+env_directory(
+    name = "triton36",
+    srcs = ["@locked_triton36//:site"],
+    strip_prefix = "site",
+    variable = "GFXFORGE_TEST_TRITON36",
+)

@@ -1,0 +1,3 @@
+load("//tools:folders.bzl", "package_files")
+
+package_files()

@@ -1,0 +1,1 @@
+"""What runs before Bazel exists, on the host's python3 and its standard library alone."""

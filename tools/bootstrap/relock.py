@@ -1,0 +1,106 @@
+"""What `tools/relock` does."""
+
+import argparse
+import json
+import runpy
+import tempfile
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import debian, rule_sets
+from .host import ROOT, THIRD_PARTY, SetupError, plain_errors, run, say
+from .install import conda, locked_wheels
+
+_TABLES = runpy.run_path(str(THIRD_PARTY / "dependencies.bzl"))
+_ENVIRONMENTS: Mapping[str, Any] = _TABLES["CONDA_ENVIRONMENTS"]
+_GROUPS: Mapping[str, Any] = _TABLES["WHEEL_GROUPS"]
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="tools/relock", description="Rewrites locks from third_party/dependencies.bzl."
+    )
+    kinds = parser.add_subparsers(dest="kind", required=True)
+    wheels = kinds.add_parser("wheels", help="every group of wheels, keeping the locked versions that still fit")
+    wheels.add_argument("--upgrade", action="store_true", help="take the newest versions instead")
+    kinds.add_parser("conda", help="one conda-forge environment").add_argument("name", choices=list(_ENVIRONMENTS))
+    kinds.add_parser("rules", help="accept the rule sets that Debian has now")
+    options = parser.parse_args(arguments)
+    with plain_errors():
+        if options.kind == "wheels":
+            _relock_wheels(options.upgrade)
+        elif options.kind == "conda":
+            row = _ENVIRONMENTS[options.name]
+            conda("lock", ROOT / row.get("lock", f"third_party/conda/{options.name}.lock"), *row["specs"])
+        else:
+            _relock_rules()
+
+
+def _relock_rules() -> None:
+    mirror = debian.find_mirror()
+    if mirror is None:
+        raise SetupError("apt has no Debian mirror on this machine")
+    lock = json.loads(rule_sets.LOCK.read_text(encoding="utf-8"))
+    with tempfile.TemporaryDirectory() as root:
+        debian.unpack(mirror, [row["deb"] for row in lock.values()], Path(root))
+        for row in lock.values():
+            row["tree_sha256"] = rule_sets.tree_hash(rule_sets.module_folder(Path(root), row))
+    rule_sets.LOCK.write_text(json.dumps(lock, indent=2) + "\n", encoding="utf-8")
+
+
+def _relock_wheels(upgrade: bool) -> None:
+    """Groups that can meet on one path are resolved together, so that they agree on every version."""
+    together = [name for name, group in _GROUPS.items() if not group.get("alone")]
+    locks: dict[str, dict[str, str]] = {}
+    for names in [together, *([name] for name in _GROUPS if name not in together)]:
+        python = _GROUPS[names[0]].get("python", "3.11")
+        wanted = [requirement for name in names for requirement in _requirements(name)]
+        preferred = [] if upgrade else [pin for name in names for pin in _locked_pins(name)]
+        pins = _uv_compile(wanted, python, "pins.txt", previous=preferred).splitlines()
+        for name in names:
+            packages = tomllib.loads(_uv_compile(_requirements(name), python, "pylock.toml", constraints=pins))
+            locks[name] = {package["name"]: _lock_line(package) for package in packages["packages"]}
+    for name, lines in locks.items():
+        inherited = {package for base in _GROUPS[name].get("on", []) for package in locks[base]}
+        own = [line for package, line in sorted(lines.items()) if package not in inherited]
+        _lock_path(name).write_text("".join(own), encoding="utf-8")
+        say(f"{name}: {len(own)} packages")
+
+
+def _lock_path(group: str) -> Path:
+    return THIRD_PARTY / "wheels" / f"{group}.txt"
+
+
+def _requirements(group: str) -> list[str]:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    return list(project["dependencies"] if group == "runtime" else _GROUPS[group]["requirements"])
+
+
+def _locked_pins(group: str) -> list[str]:
+    words = _lock_path(group).read_text(encoding="utf-8").split() if _lock_path(group).exists() else []
+    return [word for word in words if "==" in word]
+
+
+def _uv_compile(
+    requirements: Iterable[str], python: str, output: str, constraints: Iterable[str] = (), previous: Iterable[str] = ()
+) -> str:
+    uv = locked_wheels(_lock_path("uv")) / "bin/uv"
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        # PyPI's torch brings gigabytes of CUDA; the CPU build has a pin of its own.
+        inputs = {"wanted": requirements, "constraints": constraints, "pins": previous, "excluded": ["torch"]}
+        for file, lines in inputs.items():
+            (work / f"{file}.txt").write_text("\n".join(lines), encoding="utf-8")
+        target = [f"--python-version={python}", "--python-platform=x86_64-manylinux_2_28", "--no-python-downloads"]
+        files = ["wanted.txt", "--constraints=constraints.txt", "--excludes=excluded.txt", f"--output-file={output}"]
+        run(uv, "pip", "compile", *target, *files, "--no-header", "--no-annotate", cwd=work)
+        return (work / output).read_text(encoding="utf-8")
+
+
+def _lock_line(package: Mapping[str, Any]) -> str:
+    """The name, the version, and the hashes of the files that fit Linux on x86-64. No address."""
+    files = package.get("wheels") or [package["sdist"]]
+    hashes = sorted(f"--hash=sha256:{file['hashes']['sha256']}" for file in files)
+    return " ".join([f"{package['name']}=={package['version']}", *hashes]) + "\n"

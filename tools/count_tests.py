@@ -1,0 +1,47 @@
+"""Counts the test cases of one `bazel test`, from its build events.
+
+count_tests.py EVENTS_FILE BAZEL_EXIT_STATUS
+"""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlparse
+from xml.etree import ElementTree
+
+
+def count(events: str, status: int) -> Counter[str]:
+    """A target that failed outside its cases counts as one failure, and so does a build that failed."""
+    counts: Counter[str] = Counter()
+    for line in events.splitlines(keepends=True):
+        # An interrupted Bazel leaves half a line.
+        if line.endswith("\n") and (result := json.loads(line).get("testResult")):
+            cases = _cases(result)
+            if result.get("status") != "PASSED":
+                cases["failed"] = max(cases["failed"], 1)
+            counts += cases
+    if status:
+        counts["failed"] = max(counts["failed"], 1)
+    return counts
+
+
+def _cases(result: Mapping[str, Any]) -> Counter[str]:
+    cases: Counter[str] = Counter()
+    for output in result.get("testActionOutput", []):
+        report = Path(unquote(urlparse(output.get("uri", "")).path))
+        if output["name"] == "test.xml" and report.is_file():
+            for case in ElementTree.parse(report).iter("testcase"):
+                tags = {child.tag for child in case}
+                cases["failed" if tags & {"error", "failure"} else "skipped" if "skipped" in tags else "passed"] += 1
+    return cases
+
+
+if __name__ == "__main__":
+    total = count(Path(sys.argv[1]).read_text(encoding="utf-8"), int(sys.argv[2]))
+    print(
+        f"{total['passed']} passed, {total['failed']} failed" + f", {total['skipped']} skipped" * bool(total["skipped"])
+    )
+    sys.exit(1 if total["failed"] or not total["passed"] else 0)

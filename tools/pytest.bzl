@@ -1,0 +1,79 @@
+"""py_test targets that run one file of tests/ with pytest."""
+
+load("@rules_python//python:defs.bzl", "py_test")
+load("@test_needs//:needs.bzl", "NEEDS")
+load("//third_party:dependencies.bzl", "WHEEL_GROUPS")
+
+# What a download needs from the user's environment.
+_NETWORK_VARIABLES = [
+    "CURL_CA_BUNDLE",
+    "HF_ENDPOINT",
+    "HF_HUB_DISABLE_XET",
+    "HF_HUB_DOWNLOAD_TIMEOUT",
+    "HF_HUB_ETAG_TIMEOUT",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "https_proxy",
+    "no_proxy",
+]
+
+# Needs that are more than a group of wheels or a folder's library, as attributes of the test.
+_SPECIAL_NEEDS = {
+    "bazel": {
+        "data": ["//:all_files", "@locked//:llvm"],
+        "deps": ["@locked//:runtime"],
+        # A second Bazel needs the host's python3 and the cache of the first, and has a sandbox of its own.
+        "env_inherit": ["GFXFORGE_BAZEL_RULES", "GFXFORGE_CACHE", "HOME", "PATH", "XDG_CACHE_HOME"],
+        "tags": ["no-remote", "no-sandbox"],
+    },
+    "buildifier": {"data": ["//tests:buildifier"]},
+    "compiler": {"deps": ["//compiler", "//compiler:ptx"]},
+    "hip": {"data": ["//tests:hip"]},
+    "kernels": {"deps": ["//kernels", "//kernels:texture"]},
+    "network": {"env_inherit": _NETWORK_VARIABLES, "tags": ["requires-network"]},
+    "ops": {"deps": ["//ops"]},
+    "runtime": {"deps": ["//runtime"]},  # the folder, which has the wheels of that name too
+    "sources": {"data": ["//:all_files"]},
+    "triton36": {"data": ["//tests:triton36"]},
+}
+
+def _attributes_for(need):
+    if need in _SPECIAL_NEEDS:
+        return _SPECIAL_NEEDS[need]
+    if need in WHEEL_GROUPS:
+        return {"deps": ["@locked//:" + need]}
+    return {"data": [need]} if "//" in need else {"deps": ["//" + need]}
+
+def pytest_test(name, src, args = [], tags = [], timeout = "long", **kwargs):
+    """Runs one test file, with the dependencies that its text asks for.
+
+    Args:
+      name: the target's name.
+      src: the file's path from the root of the repository, such as `tests/ops/test_attention.py`.
+      args: more arguments for pytest.
+      tags: as for any test. One without `gpu` is tagged `nogpu`.
+      timeout: as for any test.
+      **kwargs: passed to py_test. `data`, `deps` and `env_inherit` add to what was found.
+    """
+    found = NEEDS[src]
+    folders = [file.split("/")[1] for file in found["files"] if file.count("/") > 1]
+    lists = {
+        "data": ["//:manual", "//:pyproject.toml"] + ["//tests:{}_data".format(folder) for folder in folders],
+        "deps": ["@locked//:pytest"],
+        "env_inherit": [],
+        "tags": tags if "gpu" in tags else tags + ["nogpu"],
+    }
+    for more in [_attributes_for(need) for need in found["needs"]] + [kwargs]:
+        for key, values in lists.items():
+            lists[key] = {value: None for value in values + more.get(key, [])}.keys()
+    py_test(
+        name = name,
+        srcs = ["//tools:pytest_main.py"] + ["//tests:" + file.removeprefix("tests/") for file in found["files"]],
+        main = "//tools:pytest_main.py",
+        args = [src] + args,
+        timeout = timeout,
+        **(kwargs | lists)
+    )

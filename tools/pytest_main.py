@@ -1,0 +1,31 @@
+"""Runs pytest as a Bazel test."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def main(arguments: list[str]) -> int:
+    scratch = Path(os.environ["TEST_TMPDIR"])
+    os.environ |= {
+        "GFXFORGE_CACHE": str(scratch / "cache"),
+        "HOME": str(scratch),
+        "HYPOTHESIS_STORAGE_DIRECTORY": str(scratch / "hypothesis"),
+        # Bazel runs one test on each core.
+        "OMP_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": "1",
+        # pytest would compile each plugin's whole package again, to rewrite its assertions.
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
+    options = ["-p", "no:cacheprovider", "--import-mode=importlib", "--durations=5", f"--basetemp={scratch / 'tmp'}"]
+    if report := os.environ.get("XML_OUTPUT_FILE"):
+        options.append(f"--junitxml={report}")
+    if expression := os.environ.get("TESTBRIDGE_TEST_ONLY"):  # --test_filter
+        options += ["-k", expression]
+    return pytest.main([*options, *arguments])
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
