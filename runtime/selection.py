@@ -35,7 +35,7 @@ def open_device(name: str) -> Device:
 
 
 def select_device(device: str | Device | None, *tensors: object) -> Device:
-    """`device`, else the GPU that the tensors are on, else `$GFXFORGE_DEVICE`, else the best AMD GPU or the emulator."""
+    """`device`, else the tensors' GPU, else `$GFXFORGE_DEVICE`, else the best AMD GPU, else the emulator."""
     if device is not None:
         return device if isinstance(device, Device) else open_device(device)
     for tensor in tensors:

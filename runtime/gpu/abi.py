@@ -4,7 +4,6 @@ from ctypes import POINTER, Structure, c_char_p, c_float, c_int, c_size_t, c_uin
 from typing import Any, NamedTuple
 
 SUCCESS = 0
-NOT_FOUND = 500
 CAPTURE_MODE_RELAXED = 2
 MEMORY_TYPE_HOST = 1
 RESOURCE_TYPE_ARRAY = 0

@@ -7,13 +7,13 @@ from itertools import count
 
 from ...hardware.arch import nvidia_arch
 from ..device import Kernel, Module
-from . import abi
 from .device import GpuDevice
 from .driver import Context, Dialect, Driver, DriverError
 from .kernel import GpuKernel, Signature
 
 # Named as in cuda.h, less the prefix CU_ or CUDA_.
 ERROR_INVALID_VALUE = 1
+ERROR_NOT_FOUND = 500
 DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
 DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
 DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
@@ -98,7 +98,7 @@ class _CudaModule(Module):
         try:
             return int(self._driver.get("get_function", self._handle, name.encode()))
         except DriverError as error:
-            if error.status != abi.NOT_FOUND:
+            if error.status != ERROR_NOT_FOUND:
                 raise
             raise ValueError(f"the module has no kernel {name!r}") from None
 

@@ -26,7 +26,7 @@ class GpuDevice(Device):
         self.index = index
         self.counting = threading.Lock()
         # The open buffers and images of host memory, which any launch might reach, and who owns that memory.
-        self.open_mirrors: dict[Mirror, weakref.ref[object]] = {}
+        self.open_mirrors: dict[object, tuple[Mirror, weakref.ref[object]]] = {}
         self._mirroring = threading.Lock()
         self._modules: dict[bytes, Module] = {}
         self._torch_stream: Callable[[int], int] | None = None
@@ -77,10 +77,8 @@ class GpuDevice(Device):
                     f"host memory cannot enter a captured graph: pass only tensors on {self}, and close the buffers "
                     "and images of host arrays"
                 )
-            # Holding the owners keeps their memory from being freed under the copies.
-            owners = {mirror: owner() for mirror, owner in self.open_mirrors.copy().items()}
-            passed = mirror_arrays(self.context, arrays)
-            live = [mirror for mirror, owner in owners.items() if owner is not None]
+            live = self._live_mirrors()
+            passed = mirror_arrays(self.context, arrays, live)
             with mirrored(self.context, [*live, *passed], stream):
                 yield [mirror.address_of(array) for mirror, array in zip(passed, arrays, strict=True)]
 
@@ -94,7 +92,7 @@ class GpuDevice(Device):
         if self.holds(array):
             return array.data_ptr(), lambda: None
         host = host_array(array)
-        (mirror,) = mirror_arrays(self.context, [host])
+        (mirror,) = mirror_arrays(self.context, [host], self._live_mirrors())
         return mirror.address_of(host), self._keep_open(mirror, memory_owner(array))
 
     def _place_image(self, texels: Array, owner: object, sampler: Sampler | None) -> Placement:
@@ -102,5 +100,11 @@ class GpuDevice(Device):
         return mirror.handle, self._keep_open(mirror, owner)
 
     def _keep_open(self, mirror: Mirror, owner: object) -> Callable[[], object]:
-        self.open_mirrors[mirror] = weakref.ref(owner)
-        return lambda: self.open_mirrors.pop(mirror)
+        ticket = object()  # several buffers may share a mirror
+        self.open_mirrors[ticket] = mirror, weakref.ref(owner)
+        return lambda: self.open_mirrors.pop(ticket)
+
+    def _live_mirrors(self) -> dict[Mirror, object]:
+        """The open mirrors with their owners, which keep the host memory from being freed under a copy."""
+        held = ((mirror, owner()) for mirror, owner in self.open_mirrors.copy().values())
+        return {mirror: owner for mirror, owner in held if owner is not None}

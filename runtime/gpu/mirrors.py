@@ -1,7 +1,7 @@
 """Copies of host memory on a GPU, which make host arrays change in place there as they do on the emulator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -36,6 +36,9 @@ class MemoryMirror(Mirror):
         skew = start % _ALIGNMENT
         self._start = start
         self._address = context.create(self, "allocate", "free", skew + max(end - start, 1)) + skew
+
+    def covers(self, start: int, end: int, writable: bool) -> bool:
+        return self._start <= start and end <= self._start + self.host.size and self.writable >= writable
 
     def address_of(self, array: Array) -> int:
         return self._address + address_of(array) - self._start
@@ -87,8 +90,9 @@ def _describe(sampler: Sampler) -> abi.TextureDescriptor:
     return abi.TextureDescriptor((abi.ADDRESS_MODES[sampler.address],) * 3, abi.FILTER_MODES[sampler.filter], flags)
 
 
-def mirror_arrays(context: Context, arrays: Sequence[Array]) -> list[MemoryMirror]:
-    """A mirror for each array. Arrays that overlap share one, so that they alias on the GPU too."""
+def mirror_arrays(context: Context, arrays: Sequence[Array], existing: Iterable[Mirror]) -> list[MemoryMirror]:
+    """A mirror for each array. Arrays that overlap share one, an existing one if possible, so that they alias."""
+    reusable = [mirror for mirror in existing if isinstance(mirror, MemoryMirror)]
     groups: list[list[int]] = []
     bounds = [byte_bounds(array) if array.size else (address_of(array),) * 2 for array in arrays]
     reached = 0
@@ -101,7 +105,8 @@ def mirror_arrays(context: Context, arrays: Sequence[Array]) -> list[MemoryMirro
     for group in groups:
         start, end = bounds[group[0]][0], max(bounds[index][1] for index in group)
         writable = any(arrays[index].flags.writeable for index in group)
-        mirrors |= dict.fromkeys(group, MemoryMirror(context, start, end, writable))
+        mirror = next((each for each in reusable if each.covers(start, end, writable)), None)
+        mirrors |= dict.fromkeys(group, mirror or MemoryMirror(context, start, end, writable))
     return [mirrors[index] for index in range(len(arrays))]
 
 
