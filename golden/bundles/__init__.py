@@ -1,0 +1,1 @@
+"""Golden SDPA bundles in hipDNN's format."""

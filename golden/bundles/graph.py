@@ -1,0 +1,305 @@
+"""hipDNN's JSON graph of one forward SDPA node."""
+
+import json
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ml_dtypes
+import numpy as np
+
+from ..files import GoldenError, read_json
+from ..reference import head_groups
+
+MAX_ELEMENTS = 1 << 28
+MAX_SCORES = 1 << 33
+MAX_SCALE = float(np.finfo(np.float32).max)
+
+# The first spelling of a type is the one that we write.
+DTYPES: Mapping[str, np.dtype[Any]] = {
+    "half": np.dtype(np.float16),
+    "float16": np.dtype(np.float16),
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+    "fp8_e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "fp8_e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    "fp8_e4m3_fnuz": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "fp8_e5m2_fnuz": np.dtype(ml_dtypes.float8_e5m2fnuz),
+    "float": np.dtype(np.float32),
+    "int32": np.dtype(np.int32),
+    "int64": np.dtype(np.int64),
+}
+_HALVES = ("half", "float16", "bfloat16")
+_INPUTS = (*_HALVES, *(name for name in DTYPES if name.startswith("fp8")))
+
+
+@dataclass(frozen=True)
+class Role:
+    """A port of the node that we run, with the uid and name that hipDNN's generator gives its tensor."""
+
+    uid: int
+    name: str
+    dtypes: tuple[str, ...]
+
+
+ROLES: Mapping[str, Role] = {
+    "q": Role(0, "Q", _INPUTS),
+    "k": Role(1, "K", _INPUTS),
+    "v": Role(2, "V", _INPUTS),
+    "o": Role(3, "O", _HALVES),
+    "stats": Role(4, "LSE", ("float",)),
+    "seq_len_q": Role(5, "SeqLenQ", ("int32", "int64")),
+    "seq_len_kv": Role(6, "SeqLenKv", ("int32", "int64")),
+    "descale_q": Role(7, "DescaleQ", ("float",)),
+    "descale_k": Role(8, "DescaleK", ("float",)),
+    "descale_v": Role(9, "DescaleV", ("float",)),
+}
+LENGTHS = ("seq_len_q", "seq_len_kv")
+DESCALES = ("descale_q", "descale_k", "descale_v")
+
+# hipDNN's reader wants every port to be written, the unused ones as null.
+_PORTS = {
+    "inputs": (
+        *("q", "k", "v", "attn_mask", "scale", "seq_len_q", "seq_len_kv", "seed", "offset", "dropout_mask"),
+        *("dropout_scale", "page_table_k", "page_table_v", "block_mask", "sink_token", *DESCALES),
+        *("descale_s", "scale_s", "scale_o"),
+    ),
+    "outputs": ("o", "stats", "max", "sum_exp", "rng_dump", "amax_s", "amax_o"),
+}
+_NODE_TYPE = "SdpaAttributes"
+# Anything else that is set would change the result, for all we know, and is refused.
+_UNDERSTOOD_ATTRIBUTES = {
+    *("attn_scale_value", "left_bound", "right_bound", "diagonal_alignment", "causal_mask"),
+    *("causal_mask_bottom_right", "padding_mask", "generate_stats", "max_seq_len_kv", "mma_core_mode"),
+    "implementation",
+}
+_UNDERSTOOD_TENSOR_KEYS = {"uid", "name", "dims", "strides", "data_type", "alignment"}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    uid: int
+    dtype: np.dtype[Any]
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+
+    @classmethod
+    def packed(cls, role: str, dtype: np.dtype[Any], dims: tuple[int, ...]) -> "Tensor":
+        return cls(ROLES[role].uid, dtype, dims, tuple(math.prod(dims[axis + 1 :]) for axis in range(len(dims))))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def extent(self) -> int:
+        """The elements in its file, which has gaps if the strides leave any."""
+        return 1 + sum((dim - 1) * stride for dim, stride in zip(self.dims, self.strides, strict=True))
+
+    @property
+    def data_type(self) -> str:
+        return next(name for name, dtype in DTYPES.items() if dtype == self.dtype)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Row i sees the keys from `diagonal - left` to `diagonal + right`, where -1 is no bound."""
+
+    tensors: Mapping[str, Tensor]  # by role
+    scale: float
+    bottom_right: bool
+    left: int
+    right: int
+
+    def __post_init__(self) -> None:
+        for role, tensor in self.tensors.items():
+            if max(tensor.size, tensor.extent) > MAX_ELEMENTS:
+                raise GoldenError(f"{ROLES[role].name} {list(tensor.dims)} is over the limit of 2^28 elements")
+        batch, heads, rows, head_dim = self.tensors["q"].dims
+        _, kv_heads, keys, head_dim_v = self.tensors["v"].dims
+        if batch * heads * rows * keys > MAX_SCORES:
+            raise GoldenError(f"{batch} × {heads} × {rows} × {keys} scores are over the limit of 2^33")
+        if self.needs_mask and batch * rows * keys > MAX_ELEMENTS:
+            raise GoldenError(f"its window takes a mask of {batch} × {rows} × {keys}, over the limit of 2^28 elements")
+        head_groups(heads, kv_heads)
+        wanted_dims = {
+            "v": (batch, kv_heads, keys, head_dim_v),
+            "k": (batch, kv_heads, keys, head_dim),
+            "o": (batch, heads, rows, head_dim_v),
+        }
+        for role, dims in wanted_dims.items():
+            if self.tensors[role].dims != dims:
+                raise GoldenError(f"{ROLES[role].name} has dims {list(self.tensors[role].dims)}, not {list(dims)}")
+        if "stats" in self.tensors and self.tensors["stats"].dims not in (
+            (batch, heads, rows, 1),
+            (batch, heads, rows),
+        ):
+            raise GoldenError(f"LSE has dims {list(self.tensors['stats'].dims)}, not {[batch, heads, rows, 1]}")
+        wanted_sizes = dict.fromkeys(DESCALES, (1,)) | dict.fromkeys(LENGTHS, (batch, batch + 1))
+        for role, sizes in wanted_sizes.items():
+            if role in self.tensors and (size := self.tensors[role].size) not in sizes:
+                raise GoldenError(f"{ROLES[role].name} has {size} elements, not {' or '.join(map(str, sizes))}")
+
+    @property
+    def needs_mask(self) -> bool:
+        """`attention` has a bottom-right diagonal only when it is causal, so any other such band is spelt out."""
+        return self.bottom_right and self.right != 0 and max(self.left, self.right) >= 0
+
+
+def graph_text(graph: Graph) -> str:
+    uids = {role: tensor.uid for role, tensor in graph.tensors.items()}
+    masked = graph.left >= 0 or graph.right >= 0
+    node = {
+        "type": _NODE_TYPE,
+        "compute_data_type": "float",
+        "name": "",
+        **{side: {f"{port}_tensor_uid": uids.get(port) for port in ports} for side, ports in _PORTS.items()},
+        "attributes": {
+            "generate_stats": "stats" in uids or None,
+            "alibi_mask": False,
+            "padding_mask": False,
+            "causal_mask": False,
+            "causal_mask_bottom_right": False,
+            "dropout_probability": None,
+            "attn_scale_value": graph.scale,
+            "left_bound": graph.left if masked else None,
+            "right_bound": graph.right if masked else None,
+            "max_seq_len_kv": None,
+            "diagonal_alignment": "BOTTOM_RIGHT" if graph.bottom_right else "TOP_LEFT",
+            "mma_core_mode": "float",
+            "implementation": "AUTO",
+        },
+    }
+    tensors = [
+        {
+            "uid": tensor.uid,
+            "name": ROLES[role].name,
+            "dims": tensor.dims,
+            "strides": tensor.strides,
+            "data_type": tensor.data_type,
+            "virtual": False,
+        }
+        for role, tensor in graph.tensors.items()
+    ]
+    document = {
+        "nodes": [node],
+        "tensors": tensors,
+        "io_data_type": graph.tensors["o"].data_type,
+        "compute_data_type": "float",
+        "intermediate_data_type": "float",
+        "name": "",
+    }
+    return json.dumps(document) + "\n"
+
+
+def read_graph(path: Path) -> Graph:
+    document = read_json(path)
+    try:
+        return _graph(document)
+    except ValueError as error:
+        raise GoldenError(f"{path}: {error}") from None
+
+
+_Kind = TypeVar("_Kind")
+_KIND_NAMES = {list: "a list", dict: "an object", str: "text", int: "a whole number", bool: "true or false"}
+
+
+def _field(holder: Any, key: str, kind: type[_Kind], default: _Kind | None = None) -> _Kind:
+    """Null is the same as absent."""
+    value = holder.get(key) if isinstance(holder, dict) else None
+    value = default if value is None else value
+    if type(value) is not kind:
+        raise GoldenError(f"`{key}` must be {_KIND_NAMES[kind]}, not {json.dumps(value)[:40]}")
+    return value
+
+
+def _refuse_unknown(holder: Mapping[str, Any], understood: Collection[str]) -> None:
+    for key, value in holder.items():
+        is_set = value is not None if key.endswith("_uid") else bool(value)  # 0 is a uid like any other
+        if is_set and key not in understood:
+            raise GoldenError(f"`{key}` is set, and gfxforge does not run that feature")
+
+
+def _graph(document: Mapping[str, Any]) -> Graph:
+    nodes = _field(document, "nodes", list)
+    types = [_field(node, "type", str) for node in nodes]
+    if [name.lower() for name in types] != [_NODE_TYPE.lower()]:
+        raise GoldenError(f"its nodes are {types}, and gfxforge runs only a single {_NODE_TYPE}")
+    attributes = _field(nodes[0], "attributes", dict)
+    ports = _field(nodes[0], "inputs", dict) | _field(nodes[0], "outputs", dict)
+    _refuse_unknown(attributes, _UNDERSTOOD_ATTRIBUTES)
+    _refuse_unknown(ports, [f"{role}_tensor_uid" for role in ROLES])
+
+    entries = _field(document, "tensors", list)
+    tensors = {
+        role: _tensor(role, _field(ports, f"{role}_tensor_uid", int), entries)
+        for role in ROLES
+        if role in ("q", "k", "v", "o") or ports.get(f"{role}_tensor_uid") is not None
+    }
+    if attributes.get("generate_stats") and "stats" not in tensors:
+        raise GoldenError("`generate_stats` is set without a `stats_tensor_uid`")
+    if attributes.get("padding_mask") and not tensors.keys() & set(LENGTHS):
+        raise GoldenError("`padding_mask` is set without sequence lengths")
+    square = tensors["q"].dims[2] == tensors["k"].dims[2] and not tensors.keys() & set(LENGTHS)
+    return Graph(tensors, _scale(attributes, tensors["q"].dims[-1]), *_band(attributes, square))
+
+
+def _tensor(role: str, uid: int, entries: list[Any]) -> Tensor:
+    name = ROLES[role].name
+    matches = [entry for entry in entries if _field(entry, "uid", int) == uid]
+    if len(matches) != 1:
+        raise GoldenError(f"`{role}_tensor_uid` is {uid}, and {len(matches)} tensors have that uid")
+    entry = matches[0]
+    _refuse_unknown(entry, _UNDERSTOOD_TENSOR_KEYS)
+    data_type = _field(entry, "data_type", str).strip().lower()
+    if data_type not in ROLES[role].dtypes:
+        raise GoldenError(f"{name} has data_type {data_type!r}, and gfxforge runs {', '.join(ROLES[role].dtypes)}")
+    dims, strides = _field(entry, "dims", list), _field(entry, "strides", list)
+    ranks = (4,) if role in ("q", "k", "v", "o") else (1, 2, 3, 4)
+    if len(dims) not in ranks or not all(type(dim) is int and dim > 0 for dim in dims):
+        raise GoldenError(f"{name} has dims {dims}, which must be {'4 ' if len(ranks) == 1 else ''}positive numbers")
+    if len(strides) != len(dims) or not all(type(stride) is int and 0 <= stride < 1 << 48 for stride in strides):
+        raise GoldenError(f"{name} has strides {strides}, which do not suit its dims {dims}")
+    return Tensor(uid, DTYPES[data_type], tuple(dims), tuple(strides))
+
+
+def default_scale(head_dim: int) -> float:
+    return 1 / math.sqrt(head_dim)
+
+
+def _scale(attributes: Mapping[str, Any], head_dim: int) -> float:
+    scale = attributes.get("attn_scale_value")
+    if scale is None:
+        return default_scale(min(head_dim, MAX_ELEMENTS))
+    if type(scale) not in (int, float) or not abs(scale) <= MAX_SCALE:
+        raise GoldenError(f"`attn_scale_value` must be a finite number, not {scale!r}")
+    return float(scale)
+
+
+def _band(attributes: Mapping[str, Any], square: bool) -> tuple[bool, int, int]:
+    """Causal is spelt either with bounds and an alignment, or with one of two older booleans."""
+    left, right = (_field(attributes, key, int, -1) for key in ("left_bound", "right_bound"))
+    alignment = _field(attributes, "diagonal_alignment", str, "TOP_LEFT").strip().upper()
+    top_left, bottom_right = (
+        _field(attributes, key, bool, False) for key in ("causal_mask", "causal_mask_bottom_right")
+    )
+    if min(left, right) < -1:
+        raise GoldenError(f"`left_bound` and `right_bound` must be -1 or more, not {left} and {right}")
+    if alignment not in ("TOP_LEFT", "BOTTOM_RIGHT"):
+        raise GoldenError(f"`diagonal_alignment` must be TOP_LEFT or BOTTOM_RIGHT, not {alignment!r}")
+    if top_left and bottom_right:
+        raise GoldenError("`causal_mask` and `causal_mask_bottom_right` are both set")
+    # Versions of hipDNN settle these two contradictions in different ways.
+    if top_left and alignment == "BOTTOM_RIGHT" and not square:
+        raise GoldenError("`causal_mask` means top-left, and `diagonal_alignment` is BOTTOM_RIGHT; keep one of them")
+    if (top_left or bottom_right) and right > 0:
+        raise GoldenError(f"a causal mask means a `right_bound` of 0, and it is {right}; keep one of them")
+    if top_left or bottom_right:
+        return bottom_right, _reachable(left), 0
+    return alignment == "BOTTOM_RIGHT", _reachable(left), _reachable(right)
+
+
+def _reachable(bound: int) -> int:
+    """A bound longer than any sequence, such as the largest int64, is no bound."""
+    return bound if bound < MAX_ELEMENTS else -1

@@ -1,0 +1,58 @@
+"""The lock from which Bazel declares an `http_file` for each golden tensor. DVC's md5s are no use to it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from ...toolchain.storage import cache_dir, write_atomically
+from ..files import GoldenError, read_json, require_version
+from ..remotes.pointer import Output
+from .bundle import Bundle
+
+LOCK_NAME = "golden.lock"
+LOCK_VERSION = 1
+_MAX_LOCK_BYTES = 1 << 26
+
+
+@dataclass(frozen=True)
+class Lock:
+    path: Path
+    tensors: Mapping[str, Any]  # by path from the lock's folder: md5, sha256, size and remote
+
+    @classmethod
+    def read(cls, path: Path) -> "Lock":
+        document = read_json(path, _MAX_LOCK_BYTES)
+        require_version(path, document, LOCK_VERSION)
+        if not isinstance(document.get("tensors"), dict):
+            raise GoldenError(f"{path} has no `tensors` object")
+        return cls(path, document["tensors"])
+
+    def write(self) -> None:
+        """One line for each tensor, so that a change reads well in a diff."""
+        lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(self.tensors[name])}" for name in sorted(self.tensors))
+        write_atomically(self.path, f'{{"format_version": {LOCK_VERSION}, "tensors": {{\n{lines}\n}}}}\n'.encode())
+
+    def enter(self, bundle: Bundle, blobs: Mapping[Output, bytes]) -> None:
+        """Replaces the bundle's entries in the file, and drops those of bundles that have been deleted."""
+        root, folder = self.path.parent, bundle.folder.resolve()
+        entries = {
+            (folder / output.path.name).relative_to(root).as_posix(): {
+                "md5": output.md5,
+                "sha256": hashlib.sha256(data).hexdigest(),
+                "size": output.size,
+                "remote": output.remote,
+            }
+            for output, data in blobs.items()
+        }
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        with FileLock(cache_dir() / LOCK_NAME):  # generators may run side by side
+            for name, entry in Lock.read(self.path).tensors.items():
+                owner = Bundle.holding(root / name)
+                if owner != Bundle(folder, bundle.name) and owner.pointer_path.exists():
+                    entries[name] = entry
+            Lock(self.path, entries).write()

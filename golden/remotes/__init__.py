@@ -1,0 +1,1 @@
+"""DVC pointers and remotes, without DVC."""
