@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import kfd
-from .arch import ARCHITECTURES
+from .arch import ARCHITECTURES, Arch
 from .rocm_environment import (
     HIP_MASK,
     ROCR_MASK,
@@ -16,6 +16,9 @@ from .rocm_environment import (
     override_variable,
     setting,
 )
+
+# Not in the architecture table, but common beside a card that is.
+_OLDER_APUS = ("gfx902", "gfx909", "gfx90c")
 
 
 @dataclass(frozen=True)
@@ -43,15 +46,20 @@ class Gpu:
 
     @property
     def known(self) -> bool:
-        """Whether the architecture table has this chip."""
-        return self.arch in ARCHITECTURES
+        """False for an AMD chip that the architecture table lacks."""
+        return self.arch in ARCHITECTURES or not self.is_amd
 
     def __str__(self) -> str:
         return self.name if self.arch and self.arch in self.name else f"{self.name} ({self.arch or 'unknown chip'})"
 
 
+def table_row(arch: str | None) -> Arch | None:
+    return ARCHITECTURES.get(arch or "")
+
+
 def is_integrated(arch: str | None) -> bool:
-    return arch in ARCHITECTURES and ARCHITECTURES[arch].integrated
+    row = table_row(arch)
+    return row.integrated if row else arch in _OLDER_APUS
 
 
 def can_open(device_file: Path) -> bool:
@@ -108,7 +116,7 @@ def _describe(node: kfd.KfdNode, number: int | None, render_node: Path | None) -
 def merit(gpu: Gpu) -> tuple[bool, bool, int, int]:
     """Discrete comes before memory, since an integrated GPU may report most of the machine's RAM as its own."""
     gibibytes = round((gpu.memory_bytes or 0) / 2**30)  # identical cards differ by a few reserved pages
-    return not gpu.integrated, gpu.known or not gpu.is_amd, gibibytes, gpu.compute_units or 0
+    return not gpu.integrated, gpu.known, gibibytes, gpu.compute_units or 0
 
 
 def best_gpu(gpus: Iterable[Gpu]) -> Gpu | None:

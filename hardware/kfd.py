@@ -46,7 +46,8 @@ def pci_gpus(sysfs: Path, vendor: int) -> list[str]:
     return sorted(
         device.name
         for device in _children(sysfs / "bus/pci/devices")
-        if _number(_text(device / "vendor")) == vendor and (_number(_text(device / "class")) or 0) >> 16 in _GPU_CLASSES
+        if _number(read_text(device / "vendor")) == vendor
+        and (_number(read_text(device / "class")) or 0) >> 16 in _GPU_CLASSES
     )
 
 
@@ -60,17 +61,17 @@ def _node(sysfs: Path, folder: Path, properties: dict[str, int]) -> KfdNode:
         is_gpu=simds > 0,
         has_cpu_cores=properties.get("cpu_cores_count", 0) > 0,
         arch=gfx_name(version // 10000, version // 100 % 100, version % 100) if version else None,
-        product_name=_text(card / "product_name") or None,
+        product_name=read_text(card / "product_name") or None,
         compute_units=simds // simds_per_cu if simds_per_cu else None,
         memory_bytes=_properties(folder / "mem_banks/0/properties").get("size_in_bytes") or None,
-        used_bytes=_number(_text(card / "mem_info_vram_used")),
+        used_bytes=_number(read_text(card / "mem_info_vram_used")),
         uuid=f"GPU-{unique_id:016x}" if unique_id else None,
         render_minor=render_minor,
     )
 
 
 def _properties(path: Path) -> dict[str, int]:
-    lines = (line.split() for line in _text(path).splitlines())
+    lines = (line.split() for line in read_text(path).splitlines())
     return {words[0]: value for words in lines if len(words) == 2 and (value := _number(words[1])) is not None}
 
 
@@ -82,7 +83,7 @@ def _number(text: str) -> int | None:
     return value if 0 <= value < 2**64 else None
 
 
-def _text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError:

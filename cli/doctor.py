@@ -1,0 +1,164 @@
+"""`gfxforge doctor`."""
+
+import textwrap
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..hardware import ResolutionError, TrainingConfig, resolve
+from ..hardware.arch import Arch
+from ..hardware.diagnosis import Problem, diagnose
+from ..hardware.gpus import Gpu, table_row
+from ..hardware.machine import Machine, survey
+from ..hardware.model_shape import parse_params
+from ..hardware.resolution import format_gib
+from ..hardware.rocm_environment import setting
+from .common import AsJson, new_app, print_json, print_table
+from .plan import print_plan
+
+app = new_app()
+
+REPORT_VERSION = 1
+
+
+@app.command()
+def doctor(
+    sysfs: Annotated[Path | None, typer.Option(help="A folder that stands for /sys.")] = None,
+    dev: Annotated[Path | None, typer.Option(help="A folder that stands for /dev.")] = None,
+    params: Annotated[str, typer.Option(help="The size of the model in the sample plan.")] = "1.5B",
+    seq_len: Annotated[int, typer.Option(help="The sequence length in the sample plan.")] = 2048,
+    check: Annotated[bool, typer.Option("--check", help="Exit with status 1 if there is a problem.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say what this machine has and can do."""
+    base_params = parse_params(params)
+    machine = survey(sysfs, dev)
+    caps, problems = machine.capabilities, diagnose(machine)
+    plan, plan_error = None, None
+    try:
+        plan = resolve(TrainingConfig(), caps, base_params=base_params, seq_len=seq_len)
+    except ResolutionError as error:
+        plan_error = str(error)
+
+    if as_json:
+        torch, selected = machine.software.torch, machine.selected
+        print_json(
+            {
+                "format_version": REPORT_VERSION,
+                "devices": [_device_fields(gpu) for gpu in machine.gpus],
+                "selected": selected and _device_fields(selected) | {"kernels": _kernels(selected)},
+                "torch": torch and {name: value for name, value in asdict(torch).items() if name != "gpus"},
+                "capabilities": asdict(caps),
+                "plan": plan and plan.to_dict(),
+                "plan_error": plan_error,
+                "problems": [asdict(problem) for problem in problems],
+            }
+        )
+    else:
+        _print_gpus(machine)
+        _print_selected(machine)
+        _print_capabilities(machine)
+        if plan:
+            print_plan(plan, caps)
+        else:
+            print(f"No sample plan: {plan_error}")
+        _print_problems(problems)
+    if check and problems:
+        raise typer.Exit(1)
+
+
+def _loadable_arch(gpu: Gpu) -> Arch | None:
+    """HIP loads only objects of the architecture that it reports, whatever the chip is."""
+    return table_row(gpu.hip_arch)
+
+
+def _release(gpu: Gpu) -> str | None:
+    arch = _loadable_arch(gpu)
+    return f"release_{arch}.zip" if arch else None
+
+
+def _kernels(gpu: Gpu) -> list[str]:
+    if (arch := _loadable_arch(gpu)) is None:
+        return []
+    from ..kernels.catalogue import release_names
+
+    return list(release_names(arch))
+
+
+def _device_fields(gpu: Gpu) -> dict[str, Any]:
+    return asdict(gpu) | {"known": gpu.known, "release": _release(gpu)}
+
+
+def _print_gpus(machine: Machine) -> None:
+    print("GPUs" if machine.gpus else "GPUs: none found")
+    print_table([_gpu_row(gpu, gpu is machine.selected) for gpu in machine.gpus], indent="  ")
+
+
+def _gpu_row(gpu: Gpu, selected: bool) -> tuple[str, ...]:
+    notes = ["selected"] if selected else []
+    if not gpu.known:
+        notes.append("unknown chip")
+    if gpu.override:
+        notes.append(f"HIP reports {gpu.hip_arch or 'nothing'} under {setting(gpu.override)}")
+    if gpu.hidden_by:
+        notes.append(f"hidden by {gpu.hidden_by}")
+    return (
+        "-" if gpu.index is None else f"{'hip' if gpu.is_amd else 'cuda'}:{gpu.index}",
+        gpu.name,
+        gpu.arch or "unknown",
+        "integrated" if gpu.integrated else "discrete" if gpu.known else "",
+        format_gib(gpu.memory_bytes) if gpu.memory_bytes else "",
+        "; ".join(notes),
+    )
+
+
+def _print_selected(machine: Machine) -> None:
+    gpu = machine.selected
+    if gpu is None:
+        print("gfxforge's kernels will run on the emulator, which is slow.\n")
+        return
+    print(f"\nSelected: {gpu}")
+    if machine.selector:
+        print(f"  To make every program use it: export {machine.selector}")
+    if arch := _loadable_arch(gpu):
+        print(f"  Release: {_release(gpu)}, for `gfxforge install`. Other kernels compile on first use.")
+        print(f"  Its kernels, which use {arch.atom}:")
+        print(textwrap.fill(" ".join(_kernels(gpu)), 120, initial_indent=" " * 4, subsequent_indent=" " * 4))
+    elif gpu.sm and gpu.sm >= (8, 0):
+        print("  No release applies to an NVIDIA GPU: kernels compile to PTX on first use.")
+    else:
+        print("  No release and no kernels apply.")
+    print()
+
+
+def _print_capabilities(machine: Machine) -> None:
+    caps, torch = machine.capabilities, machine.software.torch
+    if torch is None:
+        build = "not installed"
+    elif torch.backend is None:
+        build = f"{torch.version or 'installed'}, not working"
+    else:
+        build = f"{torch.version}, built for {torch.backend.label} {torch.runtime_version or ''}"
+    helpers = (" ".join(filter(None, (h.name, h.version, h.import_error and "(broken)"))) for h in caps.helpers)
+    print("Capabilities")
+    print_table(
+        [
+            ("back end", caps.backend.label),
+            ("free memory", "unknown" if caps.free_memory_bytes is None else format_gib(caps.free_memory_bytes)),
+            ("bf16", "yes" if caps.supports_bf16 else "no"),
+            ("flash_attention_2", "yes" if caps.has_flash_attention else "no"),
+            ("determinism", caps.determinism),
+            ("torch", build),
+            ("helpers", ", ".join(helpers) or "none"),
+        ],
+        indent="  ",
+    )
+    print()
+
+
+def _print_problems(problems: list[Problem]) -> None:
+    print("\nProblems" if problems else "\nNo problems found.")
+    for number, problem in enumerate(problems, 1):
+        print(f"  {number}. {problem.cause}.\n     Fix: {problem.fix}.")

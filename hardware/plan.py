@@ -1,0 +1,117 @@
+"""A training plan, and the arguments that make Transformers and PEFT follow it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from .capabilities import Backend
+from .memory import MemoryEstimate
+from .training_config import TrainingConfig
+
+_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    config: TrainingConfig
+    backend: Backend
+    base_params: int
+    seq_len: int
+    precision: str  # bf16, fp16 or fp32
+    attn_implementation: str  # flash_attention_2, sdpa or eager
+    micro_batch_size: int
+    gradient_accumulation_steps: int
+    gradient_checkpointing: bool
+    adapts_mlp: bool  # as well as attention
+    memory: MemoryEstimate
+    budget_bytes: int | None  # what the peak had to stay under; None when the device's memory is unknown
+    reasons: Mapping[str, str]  # by the name of the field that each explains
+    assumptions: tuple[str, ...] = ()
+    selector: str | None = None  # the variable that makes the planned GPU the only visible one
+
+    @property
+    def use_qlora(self) -> bool:
+        return self.config.adapter == "qlora"
+
+    @property
+    def estimated_peak_bytes(self) -> int:
+        return self.memory.peak
+
+    def model_arguments(self) -> dict[str, Any]:
+        """Keywords for `AutoModelForCausalLM.from_pretrained`."""
+        return {"dtype": _DTYPES[self.precision], "attn_implementation": self.attn_implementation}
+
+    def quantization_arguments(self) -> dict[str, Any] | None:
+        """Keywords for `transformers.BitsAndBytesConfig`, under QLoRA."""
+        if not self.use_qlora:
+            return None
+        return {
+            "load_in_4bit": True,
+            "bnb_4bit_quant_type": "nf4",
+            "bnb_4bit_use_double_quant": True,
+            "bnb_4bit_compute_dtype": _DTYPES[self.precision],
+        }
+
+    def lora_arguments(self) -> dict[str, Any]:
+        """Keywords for `peft.LoraConfig`."""
+        return {
+            "task_type": "CAUSAL_LM",
+            "target_modules": "all-linear" if self.adapts_mlp else ["q_proj", "k_proj", "v_proj", "o_proj"],
+            "r": self.config.lora_r,
+            "lora_alpha": self.config.lora_alpha,
+            "lora_dropout": self.config.lora_dropout,
+            "use_dora": self.config.adapter == "dora",
+        }
+
+    def training_arguments(self) -> dict[str, Any]:
+        """Keywords for `transformers.TrainingArguments`."""
+        arguments: dict[str, Any] = {
+            "per_device_train_batch_size": self.micro_batch_size,
+            "gradient_accumulation_steps": self.gradient_accumulation_steps,
+            "bf16": self.precision == "bf16",
+            "fp16": self.precision == "fp16",
+            "gradient_checkpointing": self.gradient_checkpointing,
+        }
+        if self.gradient_checkpointing:
+            # The reentrant form gives adapters no gradient behind frozen embeddings.
+            arguments["gradient_checkpointing_kwargs"] = {"use_reentrant": False}
+        if self.backend is Backend.CPU:
+            arguments["use_cpu"] = True
+        return arguments
+
+    def to_dict(self) -> dict[str, Any]:
+        """The plan as JSON values."""
+        return asdict(self) | {
+            "use_qlora": self.use_qlora,
+            "estimated_peak_bytes": self.estimated_peak_bytes,
+            "training_arguments": self.training_arguments(),
+        }
+
+    def to_python(self) -> str:
+        """Source code that defines `load_model(name)` and `training_arguments`."""
+        quantization = self.quantization_arguments()
+        imports = "AutoModelForCausalLM, " + ("BitsAndBytesConfig, " if quantization else "") + "TrainingArguments"
+        loading = _keywords(self.model_arguments())
+        lines = [f"# Run with {self.selector}"] if self.selector else []
+        lines += ["from peft import LoraConfig, get_peft_model", f"from transformers import {imports}", ""]
+        lines.append(_assignment("training_arguments", "TrainingArguments", self.training_arguments()))
+        lines.append(_assignment("lora", "LoraConfig", self.lora_arguments()))
+        if quantization:
+            lines.append(_assignment("quantization", "BitsAndBytesConfig", quantization))
+            loading.append("quantization_config=quantization")
+        lines += [
+            "",
+            "",
+            "def load_model(name):",
+            f"    model = AutoModelForCausalLM.from_pretrained(name, {', '.join(loading)})",
+            "    return get_peft_model(model, lora)",
+        ]
+        return "\n".join(lines) + "\n"
+
+
+def _keywords(arguments: Mapping[str, Any]) -> list[str]:
+    return [f"{name}={value!r}" for name, value in arguments.items()]
+
+
+def _assignment(variable: str, function: str, arguments: Mapping[str, Any]) -> str:
+    return f"{variable} = {function}(\n" + "".join(f"    {keyword},\n" for keyword in _keywords(arguments)) + ")"
