@@ -1,4 +1,4 @@
-"""The host's cost of a warm launch on a GPU, and whether memory stays flat: `python -m gfxforge.bench.launch cuda:0`."""
+"""A warm launch's cost to the host, and whether memory stays flat: `python -m gfxforge.bench.launch cuda:0`."""
 
 import json
 import resource

@@ -6,10 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..hardware.arch import get_arch
-from ..toolchain.storage import write_atomically
 from .common import new_app
-from .specs import any_spec
 
 app = new_app()
 
@@ -28,6 +25,10 @@ def build(
     emit: Annotated[Emit, typer.Option(case_sensitive=False, help="The object, its IR or its assembly.")] = Emit.HSACO,
 ) -> None:
     """Compile one kernel for one architecture."""
+    from ..hardware.arch import get_arch
+    from ..toolchain.storage import write_atomically
+    from .specs import any_spec
+
     target = get_arch(arch)
     compiled = any_spec(kernel).compile(target)
     if emit is Emit.HSACO:

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from ..compiler.hazards import find_hazards, has_hazards
 from ..hardware.arch import ARCHITECTURES, Arch
 from ..toolchain.code_object import CodeObject, KernelInfo
 from ..toolchain.inspection import instruction_mix, kernel_lines, occupancy
@@ -58,6 +57,8 @@ def inspect(
 def _report(
     kernel: KernelInfo, lines: Sequence[Line], arch: Arch | None, lanes: int | None, shared_bytes: int
 ) -> dict[str, Any]:
+    from ..compiler.hazards import find_hazards, has_hazards
+
     return {field: getattr(kernel, field) for field in _FIELDS} | {
         "arguments": [arg._asdict() for arg in kernel.explicit_args],
         "occupancy": arch and asdict(occupancy(kernel, arch, lanes=lanes, shared_bytes=shared_bytes)),
@@ -74,9 +75,10 @@ def _rows(report: dict[str, Any], arch: Arch | None, shared_bytes: int) -> list[
     if arch:
         waves, limit = report["occupancy"].values()
         fit = f"{waves:g} of {arch.max_waves_per_simd} waves a SIMD, limited by {limit} (modelled)"
+    accumulators = f" (with {report['agprs']} AGPRs)" if report["agprs"] else ""
     rows = [
         ("Workgroup", f"{block} lanes, in waves of {report['wave_size']}"),
-        ("Registers", "{vgprs} VGPRs ({agprs} of them AGPRs), {sgprs} SGPRs".format_map(report)),
+        ("Registers", f"{report['vgprs']} VGPRs{accumulators}, {report['sgprs']} SGPRs"),
         ("Spills", "{vgpr_spills} VGPRs, {sgpr_spills} SGPRs; {scratch_bytes} bytes of scratch".format_map(report)),
         ("LDS", f"{report['lds_bytes']} bytes" + (f", and {shared_bytes} dynamic" if shared_bytes else "")),
         ("Occupancy", fit),

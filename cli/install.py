@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from ..runtime.installed import install
 from .common import AsJson, new_app, print_json
 
 app = new_app()
@@ -14,6 +13,8 @@ app = new_app()
 @app.command()
 def install_release(release: Annotated[Path, typer.Argument(help="A release zip.")], as_json: AsJson = False) -> None:
     """Install a release zip, so that its kernels need no compiler and no network."""
+    from ..runtime.installed import install
+
     installed = install(release)
     arch, files = installed.manifest.arch, [entry.file for entry in installed.manifest.entries]
     if as_json:

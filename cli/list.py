@@ -4,11 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..hardware.arch import ARCHITECTURES, get_arch
-from ..kernels.catalogue import catalogue_names, release_names
-from ..kernels.texture import TEXTURE_NAMES
 from .common import AsJson, new_app, print_json, print_table
-from .specs import any_spec
 
 app = new_app()
 
@@ -19,6 +15,11 @@ def list_kernels(
     as_json: AsJson = False,
 ) -> None:
     """List the kernels and the architectures."""
+    from ..hardware.arch import ARCHITECTURES, get_arch
+    from ..kernels.catalogue import catalogue_names, release_names
+    from ..kernels.texture import TEXTURE_NAMES
+    from .specs import any_spec
+
     chosen = list(ARCHITECTURES.values()) if arch is None else [get_arch(arch)]
     released = {each.name: {*release_names(each), *TEXTURE_NAMES} for each in chosen}
     kernels, rows = [], [("Kernel", "Needs", "In releases" if arch is None else "In the release")]

@@ -1,6 +1,7 @@
 """Runs one command. A command's module is imported only when it runs, which keeps `--help` quick."""
 
 import importlib
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -22,11 +23,28 @@ COMMANDS = {
 }
 
 SUCCESS, FAILED_CHECK, REFUSAL = 0, 1, 2
+_INTERRUPTED, _READER_LEFT = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
-    name, *rest = (sys.argv[1:] if arguments is None else arguments) or [""]
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"gfxforge: warning: {message}", file=sys.stderr)
+            status = _run(*(sys.argv[1:] if arguments is None else arguments))
+        sys.stdout.flush()  # a full disk shows only now
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        status = _READER_LEFT
+    except Exception as error:
+        status, message = _explain(error)
+        print(f"gfxforge: {message}", file=sys.stderr)
+    _drop_unwritable_output()
+    return status
+
+
+def _run(name: str = "", *arguments: str) -> int:
     if name in ("-h", "--help"):
         print(_usage())
         return SUCCESS
@@ -36,31 +54,37 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if name not in COMMANDS:
         print(_unknown(name) if name else _usage(), file=sys.stderr)
         return REFUSAL
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: print(f"gfxforge: warning: {message}", file=sys.stderr)
-        return _run(name, rest)
-
-
-def _run(name: str, arguments: list[str]) -> int:
+    module = importlib.import_module(f".{name.replace('-', '_')}", __package__)
     try:
-        module = importlib.import_module(f".{name.replace('-', '_')}", __package__)
-        module.app(arguments, prog_name=f"gfxforge {name}", help_option_names=["-h", "--help"])
+        module.app(list(arguments), prog_name=f"gfxforge {name}", help_option_names=["-h", "--help"])
     except SystemExit as end:
-        return int(end.code or SUCCESS)
-    except KeyboardInterrupt:
-        return 130
-    except (ValueError, OSError) as error:
-        named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
-        print(f"gfxforge: {named or error}", file=sys.stderr)
-        return REFUSAL
-    except Exception as error:
-        from ..emulator import Fault
-
-        if not isinstance(error, Fault):
-            raise
-        print(f"gfxforge: {error}", file=sys.stderr)
-        return FAILED_CHECK
+        return _READER_LEFT if isinstance(end.__context__, BrokenPipeError) else int(end.code or SUCCESS)
     return SUCCESS
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    """The exit status and the message. What is not the input's or the machine's doing keeps its traceback."""
+    if isinstance(error, OSError) and error.strerror:
+        return REFUSAL, f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, ValueError | OSError):
+        return REFUSAL, str(error)
+    if isinstance(error, MemoryError):
+        return REFUSAL, f"out of memory. {error}".strip()
+    if isinstance(error, ModuleNotFoundError) and error.name and not error.name.startswith("gfxforge"):
+        return REFUSAL, f"this needs the Python package {error.name.partition('.')[0]}, which is not installed"
+    from ..emulator import Fault
+
+    if isinstance(error, Fault):
+        return FAILED_CHECK, str(error)
+    raise error
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try again at exit, and add a complaint and an exit status of its own."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _usage() -> str:

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..golden.release import Verdict, verify_architecture, verify_release
-from ..hardware.arch import get_arch
-from ..runtime import Device, open_device
-from ..runtime.release import Release
 from .common import AsJson, new_app, print_json
 from .main import FAILED_CHECK
+
+if TYPE_CHECKING:
+    from ..golden.release import Verdict
+    from ..runtime import Device
 
 app = new_app()
 
@@ -48,7 +48,12 @@ def verify(
 
 def _plan(
     path: Path | None, arch: str | None, device: str | None, names: list[str] | None
-) -> tuple[Device, Iterator[Verdict]]:
+) -> "tuple[Device, Iterator[Verdict]]":
+    from ..golden.release import verify_architecture, verify_release
+    from ..hardware.arch import get_arch
+    from ..runtime import open_device
+    from ..runtime.release import Release
+
     if path is None and arch is None and device is None:
         raise ValueError("say what to verify: a release zip, --arch or --device")
     release = None if path is None else Release(path)

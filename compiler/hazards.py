@@ -151,6 +151,8 @@ def _gap_needed(producer: str, consumer: str) -> int:
     after_matrix = producer.startswith(_MATRIX)
     if after_matrix and consumer.startswith(_MATRIX):
         return _window(producer) if first.writes & second.reads_early else 0
+    if not after_matrix and _TRANSCENDENTAL.match(consumer):  # they share a pipeline, which keeps them in order
+        return 0
     if first.writes & (second.reads | second.writes) or first.reads & second.writes:
         return _window(producer) - after_matrix
     return 0

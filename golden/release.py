@@ -11,6 +11,7 @@ from ..hardware.arch import Arch
 from ..kernels.catalogue import release_names, spec_named
 from ..kernels.spec import Spec
 from ..runtime import Device, open_device
+from ..runtime.gpu.driver import DriverError
 from ..runtime.manifest import Entry, Verification, as_stored
 from ..runtime.objects import Buildable, find_object
 from ..runtime.release import DamagedObjectError, Release
@@ -48,13 +49,18 @@ class Verdict:
     detail: str = ""
 
 
+def verification_of(name: str, check: Callable[[bytes, Device], _Check], hsaco: bytes) -> Verification:
+    """What a manifest records of an object that passes `check` in the emulator. Any other raises an error."""
+    device = open_device(f"emulator:{CodeObject.parse(hsaco).arch}")
+    verdict = _judge(name, check, hsaco, device)
+    if verdict.status != "passed" or verdict.error is None or verdict.limit is None:
+        raise VerificationError(f"{name} failed on {device}: {verdict.detail}")
+    return Verification(device.name, verdict.error, verdict.limit)
+
+
 def verified_entry(spec: Spec, hsaco: bytes, *, file: str | None = None) -> Entry:
     """The manifest entry of a catalogue kernel, once its machine code has met the reference in the emulator."""
-    device = open_device(f"emulator:{CodeObject.parse(hsaco).arch}")
-    verdict = _judge(spec.name, partial(check_object, spec), hsaco, device)
-    if verdict.status != "passed" or verdict.error is None or verdict.limit is None:
-        raise VerificationError(f"{spec.name} failed on {device}: {verdict.detail}")
-    verification = Verification(device.name, verdict.error, verdict.limit)
+    verification = verification_of(spec.name, partial(check_object, spec), hsaco)
     return Entry.describe(
         hsaco, name=spec.name, kind="catalogue", file=file, spec=spec.fields(), verification=verification
     )
@@ -125,7 +131,7 @@ def _judge(name: str, check: Callable[[bytes, Device], _Check], hsaco: bytes, de
         return Verdict(name, "failed", detail=f"a hazard is not padded: {hazards[0]}")
     try:
         result = check(hsaco, device)
-    except Fault as fault:
+    except (Fault, DriverError) as fault:
         return Verdict(name, "failed", detail=str(fault))
     error, limit = float(result.error), float(result.limit)
     if result.passed:

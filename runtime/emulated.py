@@ -1,8 +1,9 @@
 """The emulator as a device."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class EmulatorDevice(Device):
     def _place_buffer(self, array: Any) -> Placement:
         with self.lock:
             mapping = self.machine.map(borrowed(host_array(array)))
-        return mapping.address, mapping.close
+        return mapping.address, partial(self._between_launches, mapping.close)
 
     def _place_image(self, texels: Array, owner: object, sampler: Sampler | None) -> Placement:
         from ..emulator.images import create_surface, create_texture
@@ -46,7 +47,12 @@ class EmulatorDevice(Device):
                 image = create_surface(self.machine, borrowed(texels))
             else:
                 image = create_texture(self.machine, borrowed(texels), **asdict(sampler))
-        return image.handle, image.close
+        return image.handle, partial(self._between_launches, image.close)
+
+    def _between_launches(self, close: Callable[[], object]) -> None:
+        """An array's memory is freed right after its mapping is closed, so another thread's launch must end first."""
+        with self.lock:
+            close()
 
 
 class EmulatorModule(Module):
@@ -79,8 +85,9 @@ class EmulatorKernel(Kernel):
         """With `counts`, says what was executed. `workgroups` runs only those flat ids of the grid."""
         values = [self._value(arg) for arg in args]
         with self._device.lock:
+            executed = self._kernel.launch(grid, block, values, shared_bytes, counts=counts, workgroups=workgroups)
             self._device.launches += 1
-            return self._kernel.launch(grid, block, values, shared_bytes, counts=counts, workgroups=workgroups)
+        return executed
 
     def _value(self, arg: Any) -> Any:
         if arg is None or isinstance(arg, bytes | np.generic):

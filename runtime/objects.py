@@ -1,7 +1,6 @@
 """Finds a kernel's object: in an installed release, then in the disk cache, then by compiling."""
 
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -88,11 +87,14 @@ def _from_release(arch: Arch, spec: Buildable) -> bytes | None:
 
 
 def _from_cache(arch: Arch, spec: Buildable) -> bytes:
+    if not type(spec).__module__.startswith(f"{__name__.partition('.')[0]}."):
+        # We cannot know every file that someone else's kernel is made from, and a stale object gives wrong numbers.
+        return spec.compile(arch).binary
     key = {
         "name": spec.name,
         "spec": dict(spec.fields()),
         "arch": arch.name,
-        "sources": compiler_digest(getattr(sys.modules.get(type(spec).__module__), "__file__", None)),
+        "sources": compiler_digest(),
         "toolchain": toolchain_versions(),
     }
     return cached(key, lambda: spec.compile(arch).binary)

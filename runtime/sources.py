@@ -21,10 +21,9 @@ def catalogue_digest() -> str:
 
 
 @cache
-def compiler_digest(spec_file: str | None) -> str:
-    """The same for any kernel that compiles here, given the file that defines its spec."""
-    own = [("spec", Path(spec_file))] if spec_file and Path(spec_file).is_file() else []
-    return _digest([*_files(), *own])
+def compiler_digest() -> str:
+    """The same for all of gfxforge's kernels, the texture family included."""
+    return _digest(_files())
 
 
 def toolchain_versions() -> dict[str, str]:

@@ -205,13 +205,16 @@ def _kernel(entry: dict[str, Any], symbols: dict[str, tuple[int, int]], segments
     if count(".wavefront_size") not in (32, 64):
         raise ValueError(f"{name} has waves of {entry['.wavefront_size']} lanes")
     required = entry.get(".reqd_workgroup_size")
-    return KernelInfo(
+    kernel = KernelInfo(
         name=name,
         entry=address,
         descriptor=descriptor,
         args=tuple(
             Argument(
-                count(".offset", within=arg), count(".size", within=arg), str(arg[".value_kind"]), arg.get(".name", "")
+                offset=count(".offset", within=arg),
+                size=count(".size", within=arg),
+                value_kind=str(arg[".value_kind"]),
+                name=str(arg.get(".name", "")),
             )
             for arg in entry.get(".args", ())
         ),
@@ -230,3 +233,6 @@ def _kernel(entry: dict[str, Any], symbols: dict[str, tuple[int, int]], segments
         descriptor_address=descriptor_address,
         code_bytes=symbols.get(name, (0, 0))[1],
     )
+    if any(arg.offset + arg.size > min(kernel.kernarg_bytes, MAX_OBJECT_BYTES) for arg in kernel.explicit_args):
+        raise ValueError(f"an argument of {name} lies outside its {kernel.kernarg_bytes} bytes of arguments")
+    return kernel

@@ -22,7 +22,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 _CHANNEL = "conda-forge"
-_OLDEST_HOST = {"__glibc": "2.28", "__linux": "4.18", "__unix": "0"}
+_OLDEST_GLIBC = "2.28"
+_OLDEST_HOST = {"__glibc": _OLDEST_GLIBC, "__linux": "4.18", "__unix": "0"}
 _LOCK_LINE = re.compile(r"(([\w-]+)/([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2))\s+([0-9a-fA-F]{64})")
 # Written into a prefix first and last: the one says that the folder is ours to replace, the other that it is whole.
 _STARTED, _FINISHED = ".install-started", ".install-finished"
@@ -67,6 +68,14 @@ def require_supported_platform() -> None:
     system, machine = platform.system(), platform.machine()
     if (system, machine) != ("Linux", "x86_64"):
         raise InstallError(f"gfxforge's tools are locked for Linux on x86-64, and this is {system} on {machine}")
+    libc, version = platform.libc_ver()
+    if libc != "glibc" or _numbers(version) < _numbers(_OLDEST_GLIBC):
+        found = f"{libc} {version}" if libc else "another C library"
+        raise InstallError(f"gfxforge's tools need glibc {_OLDEST_GLIBC} or later, and this Linux has {found}")
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
 
 
 def install(lock: Path, prefix: Path, package_cache: Path | None = None) -> None:
@@ -137,7 +146,8 @@ def _unpack_in_child(lock: Path, prefix: Path, package_cache: Path, held: int) -
 async def _unpack(lock: Path, prefix: Path, package_cache: Path) -> None:
     import rattler
 
-    base = rattler.Channel(_CHANNEL).base_url
+    mirror = os.environ.get("CONDA_CHANNEL_ALIAS")  # conda's own setting; the lock's hashes hold there too
+    base = rattler.Channel(f"{mirror.rstrip('/')}/{_CHANNEL}" if mirror else _CHANNEL).base_url
     records = []
     for package in read_lock(lock):
         record = rattler.PackageRecord(

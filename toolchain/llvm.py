@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -35,9 +34,7 @@ class Line(NamedTuple):
 
 def link(obj: bytes) -> bytes:
     """Links a relocatable object into an hsaco."""
-    with tempfile.TemporaryDirectory(prefix="gfxforge-") as folder:
-        Path(folder, "kernel.o").write_bytes(obj)
-        return _run("linker", "-shared", "--no-undefined", "--threads=1", "kernel.o", "-o", "-", folder=folder)
+    return _run("linker", "-shared", "--no-undefined", "--threads=1", "/dev/stdin", "-o", "-", stdin=obj)
 
 
 def assemble(asm: str, arch: Arch, wave_size: int) -> bytes:
@@ -74,18 +71,19 @@ def tools_prefix() -> Path:
         except OSError as error:
             raise conda.InstallError(
                 f"{error}\nThe LLVM tools are fetched once. Run this again with a network and a writable "
-                f"GFXFORGE_CACHE, or set GFXFORGE_LLVM to a prefix whose bin/ holds {', '.join(_PROGRAMS.values())}. "
-                "A GPU can do without them: `gfxforge install RELEASE.zip`."
+                "GFXFORGE_CACHE, or set CONDA_CHANNEL_ALIAS to a mirror, or set GFXFORGE_LLVM to a prefix whose bin/ "
+                f"holds {', '.join(_PROGRAMS.values())}. A GPU can do without them: `gfxforge install RELEASE.zip`."
             ) from None
     return prefix
 
 
-def _run(tool: str, *arguments: str, stdin: bytes = b"", folder: str | None = None) -> bytes:
+def _run(tool: str, *arguments: str, stdin: bytes) -> bytes:
+    """Everything goes through pipes, so a tool needs no room on any disk."""
     program = tools_prefix() / "bin" / _PROGRAMS[tool]
     if not program.is_file():
         remedy = "correct or unset GFXFORGE_LLVM" if os.environ.get("GFXFORGE_LLVM") else f"delete {program.parents[1]}"
         raise conda.InstallError(f"the {tool} {program} is missing; {remedy}")
-    done = subprocess.run([program, *arguments], input=stdin, capture_output=True, cwd=folder, check=False)
+    done = subprocess.run([program, *arguments], input=stdin, capture_output=True, check=False)
     if done.returncode:
         cause = "\n".join(done.stderr.decode(errors="replace").splitlines()[:6]) or f"status {done.returncode}"
         raise ToolError(f"the {tool} failed: {cause}")

@@ -30,21 +30,30 @@ def data_dir() -> Path:
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole. Readers see the old contents or the new, never a part."""
     if path.exists() and not path.is_file():  # such as /dev/stdout, which must be written to and not replaced
-        with path.open("wb") as file:
+        with _blaming(path, path), path.open("wb") as file:
             yield file
         return
     target = path.resolve()
     partial = target.with_name(f"{_partial_stem(target)}{os.urandom(8).hex()}.partial")
+    with _blaming(path, partial):
+        file = partial.open("xb")
+        try:
+            with file:
+                yield file
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _blaming(path: Path, written: Path) -> Iterator[None]:
+    """A failed write names no file, and a failed opening names one that the user never chose."""
     try:
-        with partial.open("xb") as file:
-            yield file
-        partial.replace(target)
+        yield
     except OSError as error:
-        if error.errno is None or error.filename not in (None, str(partial)):
+        if error.errno is None or error.filename not in (None, str(written)):
             raise
         raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_atomically(path: Path, data: bytes) -> None:

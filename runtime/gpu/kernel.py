@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...hardware.arch import Arch
 from ..arrays import Array, host_array
 from ..device import Buffer, Dimensions, Image, Kernel
 from . import abi
@@ -65,7 +66,9 @@ class GpuKernel(Kernel):
             bx, by, bz, shared, max_x, max_y, max_z = self._check_shape(block, shared_bytes)
         x, y, z = _three("grid", grid)
         if not (0 < x <= max_x and 0 < y <= max_y and 0 < z <= max_z):
-            raise ValueError(f"{self.name}: the grid {x, y, z} must lie between (1, 1, 1) and {max_x, max_y, max_z}")
+            if min(x, y, z) == 0:  # nothing to do, which the drivers would call an error
+                return
+            raise ValueError(f"{self.name}: the grid {x, y, z} must lie between (0, 0, 0) and {max_x, max_y, max_z}")
         sizes = self._signature.parameter_bytes
         if len(args) != len(sizes):
             raise ValueError(f"{self.name} takes {len(sizes)} arguments, not {len(args)}")
@@ -141,11 +144,7 @@ class GpuKernel(Kernel):
                 f"{self.name} has room for {signature.max_shared_bytes} bytes of dynamic shared memory on "
                 f"{self._device}, not {shared_bytes}"
             )
-        if self._device.arch.is_amd:  # a dispatch counts lanes in 32 bits
-            largest = tuple(min((2**32 - 1) // extent, 2**31 - 1) for extent in lanes)
-        else:
-            largest = (2**31 - 1, 65535, 65535)
-        shape = (*lanes, int(shared_bytes), *largest)
+        shape = (*lanes, int(shared_bytes), *_largest_grid(self._device.arch, lanes))
         if isinstance(block, int | tuple):
             self._shapes[block, shared_bytes] = shape
         return shape
@@ -156,6 +155,14 @@ class GpuKernel(Kernel):
         return ValueError(
             f"argument {position} of {self.name} has {sizes[position]} bytes, not {len(values[position])}"
         )
+
+
+def _largest_grid(arch: Arch, block: tuple[int, int, int]) -> Sequence[int]:
+    if not arch.is_amd:
+        return 2**31 - 1, 65535, 65535
+    x, y, z = (min((2**32 - 1) // lanes, 2**31 - 1) for lanes in block)  # a dispatch counts lanes in 32 bits
+    # From gfx12 on, a wave is told its workgroup's y and z in 16 bits each.
+    return (x, y, z) if arch.isa in ("gfx9", "gfx10", "gfx11") else (x, min(y, 65535), min(z, 65535))
 
 
 def _three(what: str, extents: Any) -> tuple[int, int, int]:

@@ -44,6 +44,11 @@ class DeviceBehaviour:
         kernel(device, "gather").launch((1, 1, 1), [64], [None, None, gather_block(4, 1.0, 0)])
         assert device.launches == before + 1
 
+    def test_an_empty_grid_does_nothing(self, device):
+        data = np.zeros(64, np.float32)
+        kernel(device, "bump").launch((1, 0), 64, [data, STEP])
+        assert not data.any()
+
     def test_a_buffers_address_lasts_as_long_as_its_array(self, device):
         data = np.zeros(96, np.float32)
         block = struct.pack("<Q", device.buffer(data[32:]).address)
@@ -113,7 +118,7 @@ class GpuBehaviour(DeviceBehaviour):
             (1, 64, [None], 0, "takes 2 arguments, not 1"),
             (1, 64, [None, np.float64(1)], 0, "argument 1 of bump has 4 bytes, not 8"),
             (1, 64, [b"1234", STEP], 0, "argument 0 of bump has 8 bytes, not 4"),
-            (0, 64, [None, STEP], 0, "grid"),
+            (-1, 64, [None, STEP], 0, "grid"),
             ((2**32 + 1, 1, 1), 64, [None, STEP], 0, "grid"),
             ((1, 1, 1, 1), 64, [None, STEP], 0, "one to three integers"),
             (1.5, 64, [None, STEP], 0, "one to three integers"),

@@ -1,0 +1,169 @@
+"""Installing a locked environment, from a channel of our own on loopback."""
+
+import hashlib
+import io
+import json
+import os
+import platform
+import signal
+import subprocess
+import sys
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from gfxforge.toolchain import conda, llvm
+
+FILE = "linux-64/lld-22.1.0-h0_0.tar.bz2"
+TOOL = b"#!/bin/sh\necho linked\n"
+
+
+def package():
+    index = {"name": "lld", "version": "22.1.0", "build": "h0_0", "build_number": 0, "subdir": "linux-64"}
+    files = {"info/index.json": json.dumps(index).encode(), "info/files": b"bin/ld.lld\n", "bin/ld.lld": TOOL}
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:bz2") as archive:
+        for name, data in files.items():
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(data), 0o755
+            archive.addfile(member, io.BytesIO(data))
+    return packed.getvalue()
+
+
+class Channel(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.package, self.requests, self.down = package(), [], False
+        self.asked, self.may_answer = threading.Event(), threading.Event()
+        self.may_answer.set()
+
+    def handle_error(self, request, address):
+        """A killed client breaks its connection."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        self.server.asked.set()
+        self.server.may_answer.wait()
+        if not self.server.down:
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n" % len(self.server.package))
+            self.wfile.write(self.server.package)
+
+
+@pytest.fixture
+def channel(monkeypatch):
+    with Channel() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("CONDA_CHANNEL_ALIAS", f"http://127.0.0.1:{server.server_port}/")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield server
+        server.may_answer.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def lock(tmp_path, channel, monkeypatch):
+    path = tmp_path / "tools.lock"
+    path.write_text(f"{FILE} {hashlib.sha256(channel.package).hexdigest()}\n")
+    monkeypatch.setattr(llvm, "LOCK", path)
+    monkeypatch.setenv("GFXFORGE_CACHE", str(tmp_path / "cache"))
+    monkeypatch.delenv("GFXFORGE_LLVM", raising=False)
+    yield path
+    llvm.tools_version.cache_clear()
+
+
+def installer(lock, prefix, **options):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.Popen([sys.executable, conda.__file__, "install", lock, prefix], env=environment, **options)
+
+
+def test_the_tools_are_fetched_on_first_need_and_only_then(lock, channel, capfd):
+    assert llvm.link(b"") == llvm.link(b"") == b"linked\n"
+    assert channel.requests == [f"/conda-forge/{FILE}"]
+    out, err = capfd.readouterr()
+    assert (out, err.count("installing the LLVM")) == ("", 1)
+
+
+def test_a_terminal_shows_a_progress_bar(lock, tmp_path, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    screen, terminal = os.openpty()
+    assert installer(lock, tmp_path / "env", stderr=terminal).wait() == 0
+    assert b"download & extract" in os.read(screen, 1 << 16)
+
+
+def test_offline_the_error_says_what_to_do_and_a_later_run_succeeds(lock, channel, tmp_path):
+    channel.down = True
+    with pytest.raises(conda.InstallError, match=r"(?s)could not install.*with a network.*GFXFORGE_LLVM"):
+        llvm.tools_prefix()
+    assert not [path for path in (tmp_path / "cache").glob("llvm-*") if path.is_dir()]
+    channel.down = False
+    assert (llvm.tools_prefix() / "bin/ld.lld").read_bytes() == TOOL
+
+
+def test_a_package_with_another_hash_is_refused(lock, tmp_path):
+    lock.write_text(f"{FILE} {'0' * 64}\n")
+    with pytest.raises(conda.InstallError, match="hash"):
+        conda.install(lock, tmp_path / "env")
+    assert not (tmp_path / "env").exists()
+
+
+def test_two_first_runs_install_once(lock, channel, tmp_path):
+    both = [installer(lock, tmp_path / "env") for _ in range(2)]
+    assert [process.wait() for process in both] == [0, 0]
+    assert len(channel.requests) == 1
+    assert conda.is_installed(lock, tmp_path / "env")
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["killed", "interrupted"])
+def test_a_run_that_was_cut_off_does_not_count_and_the_next_one_mends_it(lock, channel, tmp_path, ending):
+    channel.may_answer.clear()
+    process = installer(lock, tmp_path / "env", start_new_session=True)
+    assert channel.asked.wait(60)
+    os.killpg(process.pid, ending)
+    assert process.wait() != 0
+    assert not conda.is_installed(lock, tmp_path / "env")
+    channel.may_answer.set()
+    conda.install(lock, tmp_path / "env")
+    assert (tmp_path / "env/bin/ld.lld").read_bytes() == TOOL
+
+
+def test_someone_elses_folder_is_left_alone(lock, tmp_path):
+    (tmp_path / "env").mkdir()
+    (tmp_path / "env/notes").write_text("mine")
+    with pytest.raises(conda.InstallError, match="did not install"):
+        conda.install(lock, tmp_path / "env")
+    assert (tmp_path / "env/notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("probe", "answer", "message"),
+    [
+        ("system", "Windows", "this is Windows on x86_64"),
+        ("machine", "aarch64", "this is Linux on aarch64"),
+        ("libc_ver", ("glibc", "2.9"), "has glibc 2.9"),
+        ("libc_ver", ("", ""), "has another C library"),
+    ],
+)
+def test_an_unsupported_platform_is_named_before_anything_is_fetched(
+    lock, channel, monkeypatch, probe, answer, message
+):
+    monkeypatch.setattr(platform, probe, lambda: answer)
+    with pytest.raises(conda.InstallError, match=message):
+        llvm.tools_prefix()
+    assert not channel.requests
+
+
+def test_a_lock_reads_the_same_however_it_was_saved(tmp_path):
+    saved = tmp_path / "saved.lock"
+    saved.write_bytes(b"\xef\xbb\xbf" + b"\r\n\r\n".join(reversed(llvm.LOCK.read_bytes().splitlines())))
+    assert conda.lock_digest(saved) == conda.lock_digest(llvm.LOCK)
+
+
+@pytest.mark.parametrize(("text", "message"), [("", "no package"), (f"\n{FILE} 12ab", ":2: expected")])
+def test_a_bad_lock_is_refused(tmp_path, text, message):
+    (tmp_path / "lock").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        conda.read_lock(tmp_path / "lock")
