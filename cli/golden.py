@@ -138,17 +138,17 @@ def _transfer(action: transfer.Action, path: Path, remote: str | None, jobs: int
     outputs = outputs_under(path)
     results = transfer.for_each(action, outputs, default=remote, jobs=jobs)
     outcomes = []
-    for output in _with_progress(outputs, lambda output: output.path.name):
-        try:
-            outcomes.append(outcome := next(results))
-        except KeyboardInterrupt:
+    try:
+        for _, outcome in zip(_with_progress(outputs, lambda output: output.path.name), results, strict=True):
+            outcomes.append(outcome)
+            if outcome.state == transfer.ERROR:
+                print(outcome, file=sys.stderr, flush=True)
+            elif outcome.state != transfer.UP_TO_DATE and not as_json:
+                print(outcome, flush=True)
+    except KeyboardInterrupt:
+        for output in outputs[len(outcomes) :][:1]:
             print(f"gfxforge: interrupted at {output.path}; run the command again to finish", file=sys.stderr)
-            raise
-        line = f"{outcome.state}: {outcome.path}{': ' if outcome.detail else ''}{outcome.detail}"
-        if outcome.state == transfer.ERROR:
-            print(line, file=sys.stderr, flush=True)
-        elif outcome.state != transfer.UP_TO_DATE and not as_json:
-            print(line, flush=True)
+        raise
     tally = Counter(outcome.state for outcome in outcomes)
     if as_json:
         print_json({"files": [asdict(outcome) | {"path": str(outcome.path)} for outcome in outcomes]})

@@ -100,7 +100,10 @@ def is_graph(path: Path) -> bool:
 def bundles_under(path: Path) -> list[Bundle]:
     """One bundle named by any of its files, or all in a tree. One whose graph is lost is listed, to be refused."""
     if not path.is_dir():
-        return [Bundle.holding(path)]
+        bundle = Bundle.holding(path)
+        if not (path.exists() or bundle.graph_path.exists()):
+            raise GoldenError(f"{path} does not exist")
+        return [bundle]
     bundles = {Bundle.holding(file) for file in files_under(path) if _PART.fullmatch(file.name) or is_graph(file)}
     if not bundles:
         raise GoldenError(f"there is no bundle under {path}")

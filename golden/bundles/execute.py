@@ -31,7 +31,7 @@ def attention_keywords(graph: Graph, arrays: Arrays) -> dict[str, Any]:
 
     batch, _, rows, _ = arrays["q"].shape
     keys = arrays["k"].shape[2]
-    offsets = np.broadcast_to(arrays.get("seq_len_kv", keys) - arrays.get("seq_len_q", rows), batch)
+    offsets = arrays.get("seq_len_kv", np.full(batch, keys)) - arrays.get("seq_len_q", np.full(batch, rows))
     bands = (Band(int(offset), graph.left, graph.right) for offset in offsets)
     return keywords | {"mask": np.stack([band.sees(np.arange(rows)[:, None], np.arange(keys))[None] for band in bands])}
 

@@ -19,7 +19,7 @@ _GENERATOR_VERSION = "1.0.0"
 def generate(folder: Path, name: str, recipe: Recipe, remote: str | None = None) -> Bundle:
     """Writes the bundle, and enters it in the nearest lock above it if there is one."""
     bundle = Bundle(folder, name)
-    if not re.fullmatch(r"[^./\\\0][^/\\\0]*", name) or name != name.strip() or not name.isprintable():
+    if not re.fullmatch(r"[^./\\:][^/\\:]*", name) or name != name.strip() or not name.isprintable():
         raise GoldenError(f"a bundle's name must be a plain file name, not {name!r}")
     if Bundle.holding(bundle.graph_path) != bundle:
         raise GoldenError(f"{bundle.graph_path.name} would be taken for another bundle's meta file")

@@ -60,7 +60,7 @@ class _Dumper(yaml.SafeDumper):
     """Also quotes what YAML 1.2, which DVC reads, takes for a number: an md5 can look like `123e456`."""
 
 
-_Dumper.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?(0o)?[\d_.]+([eE][-+]?\d+)?$"), list("-+.0123456789")
 )
 

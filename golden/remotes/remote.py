@@ -207,7 +207,8 @@ class _S3(Remote):
     def _connect(self, credentials: dict[str, str | None] | None) -> Any:
         fs = fsspec.filesystem(
             "s3",
-            **credentials or {"anon": True},
+            anon=not credentials,
+            **credentials or {},
             endpoint_url=self.config.options.get("endpointurl"),
             client_kwargs={"region_name": self.config.options.get("region")},
             config_kwargs={

@@ -26,6 +26,9 @@ class Outcome:
     state: str
     detail: str = ""
 
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.state, str(self.path), self.detail)))
+
 
 UP_TO_DATE = "up to date"
 ERROR = "error"
