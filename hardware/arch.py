@@ -108,9 +108,9 @@ def nvidia_arch(major: int, minor: int, *, card: str = "NVIDIA H100", cus: int =
         wave_size=32,
         atom="mma",
         matrix="mma_sync",
-        capabilities=frozenset({"async_lds", "bf16", "mma", "transposed_lds"} if major >= 8 else ())
+        capabilities=frozenset({"async_lds", "bf16", "bf16_convert", "mma", "transposed_lds"} if major >= 8 else ())
         | frozenset({"fp8_ocp"} if (major, minor) >= (8, 9) else ()),
-        lds_bytes=101376,  # what every card from SM 8.0 gives a block that asks for it
+        lds_bytes={(8, 0): 166912, (9, 0): 232448}.get((major, minor), 101376),  # for a block that asks for it
         lds_bytes_per_cu=233472,
         max_vgprs=255,
         vgpr_file=512,
