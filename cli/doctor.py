@@ -83,8 +83,9 @@ def _kernels(gpu: Gpu) -> list[str]:
     if (arch := _loadable_arch(gpu)) is None:
         return []
     from ..kernels.catalogue import release_names
+    from ..kernels.texture import TEXTURE_NAMES
 
-    return list(release_names(arch))
+    return [*release_names(arch), *(TEXTURE_NAMES if arch.has("images") else ())]
 
 
 def _device_fields(gpu: Gpu) -> dict[str, Any]:

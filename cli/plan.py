@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ..hardware import Capabilities, TrainingConfig, TrainingPlan, capabilities_of, resolve
+from ..hardware import Capabilities, ResolutionError, TrainingConfig, TrainingPlan, capabilities_of, resolve
 from ..hardware.diagnosis import diagnose
 from ..hardware.machine import survey
 from ..hardware.model_shape import format_params, parse_params
@@ -44,10 +44,13 @@ def plan(
     request = TrainingConfig(adapter, lora_r, lora_alpha, lora_dropout, batch_size)
     base_params = None if params is None else parse_params(params)
     caps = _target(arch, vram_gb, assume or [])
+    hint = ""
     if arch and request.adapter == "qlora" and not caps.has_bitsandbytes:
-        warnings.warn("a card given by --arch has bitsandbytes only under --assume bitsandbytes", stacklevel=1)
-
-    result = resolve(request, caps, base_params=base_params, seq_len=seq_len, model_config=config, force=force)
+        hint = ". If that machine has bitsandbytes, add --assume bitsandbytes"
+    try:
+        result = resolve(request, caps, base_params=base_params, seq_len=seq_len, model_config=config, force=force)
+    except ResolutionError as refusal:
+        raise ResolutionError(f"{refusal}{hint}") from None
     if as_json:
         print_json(result.to_dict())
     elif python:

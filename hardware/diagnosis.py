@@ -28,6 +28,9 @@ def diagnose(machine: Machine) -> list[Problem]:
     problems = below_torch + list(_unknown_chips(machine))
     if torch := machine.software.torch:
         problems += _torch(machine, torch, explained=bool(below_torch))
+    elif nvidia := kfd.pci_gpus(machine.sysfs, kfd.NVIDIA_VENDOR):
+        cause = f"An NVIDIA GPU is on the PCI bus ({', '.join(nvidia)}), and only torch can describe it"
+        problems.append(Problem("nvidia-without-torch", cause, "To train on it, install PyTorch's CUDA build"))
     problems += [
         Problem(
             "helper-broken",
@@ -113,8 +116,9 @@ def _visibility(machine: Machine) -> Iterator[Problem]:
         fix = f"Start the container with `--device {best.render_node}`"
     elif not masks:
         fix = "Install a build of torch whose ROCm supports that chip"
-    elif best.selector:
-        fix = f"Set {best.selector}, or unset {masks[-1]}"
+    elif offered := [gpu for gpu in hidden if gpu.selector and gpu.integrated == best.integrated]:
+        gpu = max(offered, key=merit)
+        fix = f"Set {gpu.selector} to use {gpu}, or unset {' and '.join(masks)}"
     else:
         fix = f"Unset {' and '.join(masks)}"
     if selected:
@@ -204,8 +208,8 @@ def _torch(machine: Machine, torch: TorchReport, explained: bool) -> Iterator[Pr
         return
     name = f"torch {torch.version} is built for {torch.backend.label}"
     gpu = machine.selected
-    amd = [gpu for gpu in _visible_amd_gpus(machine) if not (gpu.integrated and torch.gpus)]
     nvidia = kfd.pci_gpus(machine.sysfs, kfd.NVIDIA_VENDOR)
+    amd = [gpu for gpu in _visible_amd_gpus(machine) if not (gpu.integrated and (torch.gpus or nvidia))]
     if amd and torch.backend is not Backend.ROCM:
         yield Problem(
             "torch-backend",

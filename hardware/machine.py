@@ -71,13 +71,18 @@ def _merge(torch: TorchReport, in_sysfs: list[Gpu]) -> tuple[list[Gpu], list[Gpu
     """torch's GPUs, with what only sysfs knows of them (the chip behind an override); and the rest of sysfs's."""
     in_torch, others = [], list(in_sysfs)
     for gpu in torch.gpus:
-        twins = (other for other in others if other.index == gpu.index and other.hip_arch == gpu.hip_arch)
+        # Both are in HIP's order, but the runtime skips chips that it does not support.
+        in_order = sorted(others, key=lambda other: (other.index is None, other.index or 0))
+        twins = (other for other in in_order if other.hip_arch == gpu.hip_arch and other.node is not None)
         if gpu.is_amd and (twin := next(twins, None)):
             others.remove(twin)
             in_torch.append(
                 replace(
                     twin,
                     name=gpu.name,
+                    index=gpu.index,
+                    hidden_by=None,
+                    selector=_selector(gpu),
                     integrated=twin.integrated or (gpu.integrated and not is_integrated(gpu.hip_arch)),
                     memory_bytes=gpu.memory_bytes,
                     free_bytes=twin.free_bytes if gpu.free_bytes is None else gpu.free_bytes,
@@ -91,7 +96,7 @@ def _merge(torch: TorchReport, in_sysfs: list[Gpu]) -> tuple[list[Gpu], list[Gpu
 
 
 def _selector(gpu: Gpu) -> str:
-    """For a GPU that only torch knows: its entry in the mask that numbered it."""
+    """For one of torch's GPUs: its entry in the mask that numbered it."""
     mask = os.environ.get(hip_mask_variable() if gpu.is_amd else CUDA_MASK)
     entry = dict(enumerate(mask.split(",") if mask else ())).get(gpu.index or 0, str(gpu.index))
     return f"{HIP_MASK if gpu.is_amd else CUDA_MASK}={entry.strip()}"

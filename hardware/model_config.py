@@ -148,7 +148,8 @@ def _shape(config: Mapping[str, Any], where: str) -> ModelShape:
         layers=layers,
         hidden=hidden,
         heads=heads,
-        kv_heads=text.get("num_key_value_heads") or (1 if text.values.get("multi_query") else heads),
+        kv_heads=text.get("num_key_value_heads")
+        or (1 if text.values.get("multi_query", model_type == "gpt_bigcode") else heads),
         head_dim=text.get("head_dim") or hidden // heads,
         intermediate=intermediate,
         vocab=vocab,
