@@ -1,3 +1,4 @@
+load("//toolchain:private/hsaco.bzl", "hsaco_group")
 load("//tools:folders.bzl", "gfxforge_library", "package_files", "sources")
 
 package_files()
@@ -16,3 +17,11 @@ gfxforge_library(
         "//compiler:ptx",
     ],
 )
+
+[
+    hsaco_group(
+        name = name,
+        visibility = ["//visibility:public"],
+    )
+    for name in ("built", "released", "samples")
+]

@@ -1,3 +1,47 @@
+load("//:defs.bzl", "ALL_ARCHS", "release")
+load("//hardware:private/platforms.bzl", "DEFAULT_ARCHS", "SAMPLED_ARCHS")
 load("//tools:folders.bzl", "package_files")
 
+package(default_visibility = ["//visibility:public"])
+
 package_files()
+
+[
+    release(
+        name = "release_" + arch,
+        arch = arch,
+        kernels = ["//kernels:released"],
+        tags = [] if arch in DEFAULT_ARCHS else ["manual"],
+    )
+    for arch in ALL_ARCHS
+]
+
+filegroup(
+    name = "all_releases",
+    srcs = ["release_" + arch for arch in ALL_ARCHS],
+    tags = ["manual"],
+)
+
+# The only zips that hold anything made from a user's PTX.
+[
+    release(
+        name = "release_{}_ptx".format(arch),
+        arch = arch,
+        kernels = [
+            "//kernels:released",
+            "@user_ptx//:allowed",
+        ],
+        tags = ["manual"],
+    )
+    for arch in ALL_ARCHS
+]
+
+# A few verified objects of each family whose release `//...` leaves out.
+[
+    release(
+        name = "sample_" + arch,
+        arch = arch,
+        kernels = ["//kernels:samples"],
+    )
+    for arch in SAMPLED_ARCHS
+]

@@ -1,6 +1,7 @@
 """NumPy arrays and torch tensors as plain memory. torch is used only if the program has imported it."""
 
 import sys
+from collections.abc import Hashable
 from types import SimpleNamespace
 from typing import Any
 
@@ -52,9 +53,17 @@ def memory_owner(value: Any) -> object:
     """The object that lives for as long as an array's or a tensor's memory does."""
     if is_tensor(value):
         return value.untyped_storage()
+    value = host_array(value)
     while isinstance(value.base, np.ndarray):
         value = value.base
     return memory_owner(value.base) if is_tensor(value.base) else value
+
+
+def layout_of(value: Any) -> Hashable:
+    """Equal for arrays or tensors that are the same view of the same memory."""
+    if is_tensor(value):
+        return value.data_ptr(), value.shape, value.stride(), value.dtype
+    return address_of(value), value.shape, value.strides, value.dtype, value.flags.writeable
 
 
 def borrowed(array: Array) -> Array:

@@ -1,14 +1,16 @@
 """The interface that the HIP, emulator and CUDA devices share."""
 
+import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from ..hardware.arch import Arch
-from .arrays import Array, host_array, memory_owner
+from .arrays import Array, host_array, layout_of, memory_owner
 from .images import AddressMode, Filter, Sampler, as_texels
 
 Dimensions = int | Sequence[int]
@@ -20,23 +22,38 @@ class DeviceUnavailableError(ValueError):
     """The named device is not on this machine, or cannot be opened."""
 
 
+@dataclass
+class _Placed:
+    """What the buffers or images of one array share, so that asking again in a loop takes nothing more."""
+
+    value: int
+    remove: "weakref.finalize[[], object]"
+    users: int = 0
+
+
 class _Resource:
     """An array that a device knows until `close`, or until the array's memory is freed.
 
     It outlives this object, so `device.buffer(array).address` stays good for as long as `array` does.
     """
 
-    def __init__(self, device: "Device", array: Any, placement: Placement) -> None:
+    def __init__(self, device: "Device", array: Any, use: Hashable, place: Callable[[], Placement]) -> None:
         self.device = device
         self.array = array
-        self._value, remove = placement
-        self._remove = weakref.finalize(memory_owner(array), remove)
-        self._remove.atexit = False
+        owner, known = memory_owner(array), device._placed
+        key = use, id(owner), layout_of(array)
+        with device._placing:
+            if key not in known:
+                value, remove = place()
+                known[key] = _Placed(value, weakref.finalize(owner, lambda: (known.pop(key), remove())))
+                known[key].remove.atexit = False
+            known[key].users += 1
+            self._placed: _Placed | None = known[key]
 
     def _value_while_open(self) -> int:
-        if not self._remove.alive:
+        if self._placed is None:
             raise ValueError(f"the {type(self).__name__.lower()} is closed")
-        return self._value
+        return self._placed.value
 
     def value_on(self, device: "Device") -> int:
         """The 64 bits that stand for it as an argument of a launch on `device`."""
@@ -45,7 +62,12 @@ class _Resource:
         return self._value_while_open()
 
     def close(self) -> None:
-        self._remove()
+        with self.device._placing:
+            placed, self._placed = self._placed, None
+            if placed is not None:
+                placed.users -= 1
+                if not placed.users:
+                    placed.remove()
 
     def __enter__(self) -> Self:
         return self
@@ -92,6 +114,8 @@ class Device(ABC):
         self.name = name
         self.arch = arch
         self.launches = 0
+        self._placed: dict[Hashable, _Placed] = {}
+        self._placing = threading.RLock()
 
     def __repr__(self) -> str:
         return self.name
@@ -102,7 +126,7 @@ class Device(ABC):
 
     def buffer(self, array: Any) -> Buffer:
         """Gives an array an address to put in a packed parameter block."""
-        return Buffer(self, array, self._place_buffer(array))
+        return Buffer(self, array, "buffer", lambda: self._place_buffer(array))
 
     def texture(
         self,
@@ -117,14 +141,14 @@ class Device(ABC):
         texels = self._texels(array)
         sampler = Sampler(filter, address, normalized_coords, normalized_read)
         sampler.check(texels)
-        return Image(self, array, self._place_image(texels, memory_owner(array), sampler))
+        return Image(self, array, sampler, lambda: self._place_image(texels, memory_owner(array), sampler))
 
     def surface(self, array: Any) -> Image:
         """A 2D surface over a host array, which kernels change in place."""
         texels = self._texels(array)
         if not texels.flags.writeable:
             raise ValueError("a surface needs a writable array")
-        return Image(self, array, self._place_image(texels, memory_owner(array), None))
+        return Image(self, array, "surface", lambda: self._place_image(texels, memory_owner(array), None))
 
     def workspace(self, nbytes: int) -> Any:
         """Scratch memory to pass to the launches of one operation. It holds nothing useful to begin with."""

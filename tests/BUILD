@@ -1,6 +1,7 @@
+load("//hardware:private/platforms.bzl", "ALL_ARCHS")
 load("//tools:folders.bzl", "package_files")
 load("//tools:python.bzl", "env_directory")
-load(":targets.bzl", "declare_tests")
+load(":targets.bzl", "declare_tests", "prebuilt_objects")
 
 package(default_visibility = ["//:__subpackages__"])
 
@@ -10,7 +11,18 @@ exports_files(glob(["**/*.py"]))
 
 declare_tests(name = "nogpu")
 
-filegroup(name = "objects")
+prebuilt_objects(
+    name = "objects",
+    archs = ALL_ARCHS,
+)
+
+[
+    prebuilt_objects(
+        name = "objects_" + arch,
+        archs = [arch],
+    )
+    for arch in ALL_ARCHS
+]
 
 env_directory(
     name = "buildifier",
@@ -28,7 +40,7 @@ env_directory(
 
 env_directory(
     name = "triton36",
-    srcs = ["@locked_triton36//:site"],
-    strip_prefix = "site",
+    srcs = ["@locked_triton36//:site_files"],
+    strip_prefix = "site/",
     variable = "GFXFORGE_TEST_TRITON36",
 )

@@ -161,7 +161,13 @@ async def _unpack(lock: Path, prefix: Path, package_cache: Path) -> None:
         )
         records.append(rattler.RepoDataRecord(record, package.path.partition("/")[2], base + package.path, base))
     await rattler.install(
-        records, prefix, cache_dir=package_cache, execute_link_scripts=False, show_progress=sys.stderr.isatty()
+        records,
+        prefix,
+        cache_dir=package_cache,
+        execute_link_scripts=False,
+        show_progress=sys.stderr.isatty(),
+        # Bazel names a fixed one, so that the files hash alike on every machine that shares its cache.
+        alternative_target_prefix=os.environ.get("GFXFORGE_EMBEDDED_PREFIX"),
     )
 
 

@@ -1,5 +1,5 @@
 load(":folders.bzl", "package_files")
-load(":python.bzl", "python_package")
+load(":python.bzl", "locked_python_binary", "python_package")
 
 package_files()
 
@@ -7,6 +7,12 @@ exports_files([
     "launcher.sh.tpl",
     "pytest_main.py",
 ])
+
+locked_python_binary(
+    name = "compile_bytecode",
+    main = "compile_bytecode.py",
+    visibility = ["//visibility:public"],
+)
 
 python_package(
     name = "worker",

@@ -20,6 +20,16 @@ _NETWORK_VARIABLES = [
     "no_proxy",
 ]
 
+# What GPU runtimes read from the user's environment.
+_GPU_VARIABLES = [
+    "CUDA_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
+    "HSA_OVERRIDE_GFX_VERSION",
+    "LD_LIBRARY_PATH",
+    "ROCM_PATH",
+    "ROCR_VISIBLE_DEVICES",
+]
+
 # Needs that are more than a group of wheels or a folder's library, as attributes of the test.
 _SPECIAL_NEEDS = {
     "bazel": {
@@ -33,8 +43,9 @@ _SPECIAL_NEEDS = {
     "compiler": {"deps": ["//compiler", "//compiler:ptx"]},
     "hip": {"data": ["//tests:hip"]},
     "kernels": {"deps": ["//kernels", "//kernels:texture"]},
+    "manual": {"tags": ["manual"]},
     "network": {"env_inherit": _NETWORK_VARIABLES, "tags": ["requires-network"]},
-    "ops": {"deps": ["//ops"]},
+    "objects": {},  # see `objects` below
     "runtime": {"deps": ["//runtime"]},  # the folder, which has the wheels of that name too
     "sources": {"data": ["//:all_files"]},
     "triton36": {"data": ["//tests:triton36"]},
@@ -47,13 +58,14 @@ def _attributes_for(need):
         return {"deps": ["@locked//:" + need]}
     return {"data": [need]} if "//" in need else {"deps": ["//" + need]}
 
-def pytest_test(name, src, args = [], tags = [], timeout = "long", **kwargs):
+def pytest_test(name, src, args = [], objects = "//tests:objects", tags = [], timeout = "long", **kwargs):
     """Runs one test file, with the dependencies that its text asks for.
 
     Args:
       name: the target's name.
       src: the file's path from the root of the repository, such as `tests/ops/test_attention.py`.
       args: more arguments for pytest.
+      objects: the objects that it gets ready built, if it needs `objects` or `ops`.
       tags: as for any test. One without `gpu` is tagged `nogpu`.
       timeout: as for any test.
       **kwargs: passed to py_test. `data`, `deps` and `env_inherit` add to what was found.
@@ -66,6 +78,8 @@ def pytest_test(name, src, args = [], tags = [], timeout = "long", **kwargs):
         "env_inherit": [],
         "tags": tags if "gpu" in tags else tags + ["nogpu"],
     }
+    if "objects" in found["needs"] or "ops" in found["needs"]:
+        lists["data"].append(objects)
     for more in [_attributes_for(need) for need in found["needs"]] + [kwargs]:
         for key, values in lists.items():
             lists[key] = {value: None for value in values + more.get(key, [])}.keys()
@@ -76,4 +90,16 @@ def pytest_test(name, src, args = [], tags = [], timeout = "long", **kwargs):
         args = [src] + args,
         timeout = timeout,
         **(kwargs | lists)
+    )
+
+def gpu_test(name, src, pool, tags = [], **kwargs):
+    """A `pytest_test` that needs a GPU. `--config=<pool>` selects it, and a remote service runs it in that pool."""
+    pytest_test(
+        name = name,
+        src = src,
+        env_inherit = _GPU_VARIABLES,
+        exec_properties = {"test.Pool": pool},
+        # `external`, since the card is no input of the test and so a result must not be cached.
+        tags = tags + ["external", "gpu", pool],
+        **kwargs
     )

@@ -1,5 +1,6 @@
 """Runs pytest as a Bazel test."""
 
+import json
 import os
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 def main(arguments: list[str]) -> int:
     scratch = Path(os.environ["TEST_TMPDIR"])
     os.environ |= {
+        "GFXFORGE_OUTER_ENVIRON": json.dumps(dict(os.environ)),  # for a test that starts a second Bazel
         "GFXFORGE_CACHE": str(scratch / "cache"),
         "HOME": str(scratch),
         "HYPOTHESIS_STORAGE_DIRECTORY": str(scratch / "hypothesis"),

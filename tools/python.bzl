@@ -5,18 +5,6 @@ load("@rules_python//python:defs.bzl", "PyInfo", "PyRuntimeInfo")
 # Below the root of the runfiles. It has the shape of an installed wheel.
 _SITE = "_site"
 
-_COMPILE = """
-import py_compile, sys
-words = iter(sys.argv[1:])
-for source, output, name in zip(words, words, words):
-    try:
-        py_compile.compile(source, output, name, True, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
-    except py_compile.PyCompileError as error:
-        sys.exit(error.msg)
-"""
-
-_PYTHON = attr.label(default = "//third_party:python", providers = [PyRuntimeInfo])
-
 def _runfiles_of(ctx, targets):
     return ctx.runfiles().merge_all([target[DefaultInfo].default_runfiles for target in targets])
 
@@ -32,12 +20,10 @@ def _python_package_impl(ctx):
             bytecode.append(compiled)
             args.add_all([src, compiled, path])
     if bytecode:
-        python = ctx.attr._python[PyRuntimeInfo]
         ctx.actions.run(
-            executable = python.interpreter,
-            arguments = ["-IBS", "-c", _COMPILE, args],
+            executable = ctx.executable._compile,
+            arguments = [args],
             inputs = ctx.files.srcs,
-            tools = python.files,
             outputs = bytecode,
             mnemonic = "PyCompile",
             progress_message = "Compiling the bytecode of %{label}",
@@ -53,14 +39,14 @@ python_package = rule(
         "data": attr.label_list(allow_files = True),
         "deps": attr.label_list(providers = [PyInfo]),
         "srcs": attr.label_list(allow_files = True),
-        "_python": _PYTHON,
+        "_compile": attr.label(cfg = "exec", default = "//tools:compile_bytecode", executable = True),
     },
     provides = [PyInfo],
 )
 
 def env_runfiles(ctx, variable, files):
     """Runfiles in which the launcher sets `variable` to a folder that holds `files`, a dict by relative path."""
-    return ctx.runfiles(root_symlinks = {"_env/{}/{}".format(variable, path).rstrip("/"): file for path, file in files.items()})
+    return ctx.runfiles(root_symlinks = {"_env/{}/{}".format(variable, path): file for path, file in files.items()})
 
 def _env_directory_impl(ctx):
     files = {file.owner.name.removeprefix(ctx.attr.strip_prefix): file for file in ctx.files.srcs}
@@ -100,7 +86,7 @@ _LOCKED_PYTHON_ATTRS = {
     "data": attr.label_list(allow_files = True),
     "deps": attr.label_list(providers = [PyInfo]),
     "main": attr.label(allow_single_file = [".py"], mandatory = True),
-    "_python": _PYTHON,
+    "_python": attr.label(default = "//third_party:python", providers = [PyRuntimeInfo]),
 }
 
 # py_binary and py_test take the root module's Python toolchain, which our wheels need not fit.

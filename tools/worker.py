@@ -20,14 +20,19 @@ Action = Callable[[list[str]], None]
 def serve(action: Action, expected: tuple[type[Exception], ...] = ()) -> None:
     """Runs `action`. A ValueError, or an error in `expected`, is reported as one message with no traceback."""
     if "--persistent_worker" not in sys.argv:
-        [argument_file] = sys.argv[1:]
-        arguments = Path(argument_file.removeprefix("@")).read_text(encoding="utf-8").removesuffix("\n").split("\n")
-        sys.exit(_attempt(action, arguments, expected))
+        sys.exit(_attempt(action, _expanded(sys.argv[1:]), expected))
     gc.freeze()  # or each child's first collection would touch, and so copy, every page
     for line in sys.stdin:
         request = json.loads(line)
         status, output = _in_child(action, request.get("arguments", []), expected)
         print(json.dumps({"exitCode": status, "output": output, "requestId": request.get("requestId", 0)}), flush=True)
+
+
+def _expanded(arguments: list[str]) -> list[str]:
+    """`@FILE` stands for the file's lines."""
+    if len(arguments) == 1 and arguments[0].startswith("@"):
+        return Path(arguments[0][1:]).read_text(encoding="utf-8").removesuffix("\n").split("\n")
+    return arguments
 
 
 def _attempt(action: Action, arguments: list[str], expected: tuple[type[Exception], ...]) -> int:

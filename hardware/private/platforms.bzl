@@ -19,7 +19,11 @@ def arch_row(arch):
     return FAMILIES[ARCHITECTURES[arch]["family"]] | ARCHITECTURES[arch]
 
 def has_all(arch, capabilities):
-    return all([capability in arch_row(arch)["capabilities"] for capability in capabilities])
+    own = [capability_constraint(capability) for capability in arch_row(arch)["capabilities"]]
+    return all([capability_constraint(capability) in own for capability in capabilities])
+
+def arch_constraint(arch):
+    return Label("//hardware:" + arch)
 
 def capability_constraint(capability):
     if capability not in CAPABILITIES:

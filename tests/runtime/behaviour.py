@@ -69,6 +69,18 @@ class DeviceBehaviour:
         with pytest.raises(ValueError, match="closed"):
             bump.launch(1, 64, [buffer, STEP])
 
+    def test_asking_for_an_address_in_a_loop_takes_nothing_more(self, device):
+        data = np.zeros(64, np.float32)
+        (address,) = {device.buffer(data[:]).address for _ in range(2000)}
+        with device.buffer(data) as again:
+            again.close()
+        kernel(device, "bump").launch(1, 64, [np.uint64(address), STEP])
+        assert_array_equal(data, 1)
+
+    def test_only_an_array_can_be_a_buffer(self, device):
+        with pytest.raises(ValueError, match="NumPy array or a torch tensor, not list"):
+            device.buffer([1.0])
+
     def test_a_buffer_is_good_for_a_pointer_argument(self, device):
         out, source = np.zeros(64, np.float32), np.arange(64, dtype=np.float32)
         with device.buffer(out) as buffer:

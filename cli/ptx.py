@@ -1,0 +1,103 @@
+"""`gfxforge ptx`."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..hardware.arch import get_arch
+from ..toolchain.storage import write_atomically
+from .build import Emit
+from .common import AsJson, new_app, print_json
+from .main import FAILED_CHECK
+
+app = new_app()
+
+
+class Precision(StrEnum):
+    EXACT = "exact"
+    FAST = "fast"
+
+
+class Mode(StrEnum):
+    WGP = "wgp"
+    CU = "cu"
+
+
+@app.command()
+def ptx(
+    file: Annotated[Path, typer.Argument(help="The PTX.")],
+    arch: Annotated[str, typer.Option(help="The architecture, such as gfx1032.")],
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")] = None,
+    entry: Annotated[list[str] | None, typer.Option(help="Translate only this entry; may be repeated.")] = None,
+    wave: Annotated[int | None, typer.Option(help="32 or 64; by default the architecture's own.")] = None,
+    precision: Annotated[
+        Precision, typer.Option(case_sensitive=False, help="Whether multiplies and adds may be contracted.")
+    ] = Precision.EXACT,
+    mode: Annotated[Mode | None, typer.Option(case_sensitive=False, help="Where a workgroup runs, on RDNA.")] = None,
+    emit: Annotated[Emit, typer.Option(case_sensitive=False, help="The object, its IR or its assembly.")] = Emit.HSACO,
+    check: Annotated[Path | None, typer.Option(help="Compare with a recording from `gfxforge ptx-record`.")] = None,
+    device: Annotated[str | None, typer.Option(help="Where the check runs; by default the emulator.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Translate PTX to an hsaco. An object that fails its check is not written."""
+    from ..compiler.ptx import read_ptx, translate
+
+    if output is None and check is None:
+        raise ValueError("give -o FILE to write the object, --check FILE to check it, or both")
+    if output and output.exists() and any(given and given.exists() and output.samefile(given) for given in (file, check)):
+        raise ValueError(f"the object would overwrite the input {output}")
+    target, source = get_arch(arch), read_ptx(file)
+    result = translate(
+        source, target, entries=entry, wave_size=wave, precision=precision.value, mode=mode.value if mode else None
+    )
+    report = {"arch": target.name, **result.details(), "output": None, "check": None}
+    if check:
+        report["check"] = _check(check, source, result, device or f"emulator:{target}")
+    passed = not check or report["check"]["passed"]
+    if output and passed:
+        text = None if emit is Emit.HSACO else result.llvm if emit is Emit.LLVM else result.asm
+        write_atomically(output, result.binary if text is None else text.encode())
+        report["output"] = str(output)
+    if as_json:
+        print_json(report)
+    else:
+        # An object sent to standard output must not have a report in it.
+        print(_summary(report), file=sys.stderr if output and output.exists() and not output.is_file() else sys.stdout)
+    if not passed:
+        raise typer.Exit(FAILED_CHECK)
+
+
+def _check(path: Path, source: Any, result: Any, device: str) -> dict[str, Any]:
+    from ..golden.ptx import check_recording
+    from ..golden.ptx_recording import Recording
+    from ..runtime import open_device
+
+    recording, opened = Recording.read(path), open_device(device)
+    if opened.arch != result.arch:
+        raise ValueError(f"the object is for {result.arch}, and {opened} is {opened.arch}")
+    comparison = check_recording(recording, result.binary, opened, source=source)
+    return {
+        "passed": comparison.passed,
+        "device": opened.name,
+        "recorded_on": recording.device,
+        "detail": comparison.detail,
+        "unchecked": [name for name in result.entries if name not in recording.entries],
+    }
+
+
+def _summary(report: dict[str, Any]) -> str:
+    pairs = f"{report['fusable_pairs']} multiply-add pair(s) that NVIDIA's default is free to fuse"
+    lines = [
+        f"{report['source']}: {', '.join(report['entries'])} for {report['arch']}, wave{report['wave_size']}",
+        f"fast: may contract {pairs}" if report["may_contract"] else f"exact: keeps apart {pairs}",
+    ]
+    if report["approximate"]:
+        lines.append(f"within bounds, not bit for bit: {', '.join(report['approximate'])}")
+    if check := report["check"]:
+        lines.append(f"{'passed' if check['passed'] else 'FAILED'} on {check['device']}: {check['detail']}")
+        if check["unchecked"]:
+            lines.append(f"not in the recording, so not checked: {', '.join(check['unchecked'])}")
+    return "\n".join(lines)

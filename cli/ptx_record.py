@@ -1,0 +1,39 @@
+"""`gfxforge ptx-record`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .common import AsJson, new_app, print_json
+
+app = new_app()
+
+
+@app.command()
+def ptx_record(
+    file: Annotated[Path, typer.Argument(help="The PTX.")],
+    launches: Annotated[Path, typer.Option(help="A JSON file of arrays and launches; see docs/ptx.md.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The recording to write, an .npz file.")],
+    device: Annotated[str, typer.Option(help="The NVIDIA GPU.")] = "cuda:0",
+    as_json: AsJson = False,
+) -> None:
+    """Run PTX on an NVIDIA GPU with nothing contracted, and save the outputs for `gfxforge ptx --check`."""
+    from ..compiler.ptx import read_ptx
+    from ..golden.ptx import record
+    from ..golden.ptx_launch import read_launch_file
+    from ..runtime import open_device
+
+    if output.exists() and any(given.exists() and output.samefile(given) for given in (file, launches)):
+        raise ValueError(f"the recording would overwrite the input {output}")
+    source = read_ptx(file)
+    arrays, wanted = read_launch_file(launches)
+    source.require([launch.entry for launch in wanted])
+    recording = record(source, arrays, wanted, open_device(device))
+    recording.write(output)
+    if as_json:
+        print_json(
+            {"output": str(output), "device": recording.device, "launches": len(wanted), "entries": recording.entries}
+        )
+    else:
+        print(f"{output}: {len(wanted)} launch(es) of {', '.join(recording.entries)}, recorded on {recording.device}")

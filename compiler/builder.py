@@ -1,0 +1,204 @@
+"""Collects one kernel's LLVM IR while its Python runs."""
+
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from ..hardware.arch import Arch, MissingCapabilityError
+from .dtypes import DType, f16, u32
+from .errors import KernelError, kernel_line
+
+
+class Value:
+    """One LLVM operand: a scalar, or a vector of `count` elements."""
+
+    __slots__ = ("cast_from", "count", "dtype", "text", "type")
+
+    def __init__(self, text: str, dtype: DType, count: int = 1) -> None:
+        self.text = text
+        self.dtype = dtype
+        self.count = count
+        self.type = llvm_type(dtype, count)
+        self.cast_from: Value | None = None
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+    def elements(self) -> list["Element"]:
+        return [(self, index) for index in range(self.count)]
+
+
+# Vectors are taken apart and put together only when an instruction needs it, which keeps the IR short.
+Element = tuple[Value, int]
+
+
+def llvm_type(dtype: DType, count: int) -> str:
+    return dtype.llvm if count == 1 else f"<{count} x {dtype.llvm}>"
+
+
+def constant(number: float, dtype: DType) -> Value:
+    if dtype.kind == "float":
+        code = "e" if dtype is f16 else "f"
+        try:
+            (rounded,) = struct.unpack(f"<{code}", struct.pack(f"<{code}", number))
+        except OverflowError:
+            rounded = math.copysign(math.inf, number)
+        return Value(f"0x{struct.pack('>d', rounded).hex().upper()}", dtype)
+    if dtype.kind == "bool":
+        return Value("true" if number else "false", dtype)
+    if number == 0 and dtype.kind != "address":
+        return Value("0", dtype)
+    if not dtype.is_integer or not isinstance(number, int):
+        raise KernelError(f"{number!r} cannot stand for a value of {dtype}; convert with .to()")
+    lowest = -(1 << dtype.bits - 1) if dtype.kind == "signed" else 0
+    if not lowest <= number < lowest + (1 << dtype.bits):
+        raise KernelError(f"{number} does not fit in {dtype}")
+    return Value(str(int(number)), dtype)
+
+
+@dataclass
+class Scope:
+    """The body of a kernel, a branch or a loop. What is computed inside cannot be used once it has closed."""
+
+    opened_at: tuple[str, int]
+    known: dict[str, Value] = field(default_factory=dict)
+    open: bool = True
+
+
+class Builder:
+    def __init__(self, arch: Arch, waves: int) -> None:
+        self.arch = arch
+        self.waves = waves
+        self.threads = waves * arch.wave_size
+        self.allocas: list[str] = []
+        self.lines: list[str] = []
+        self.scopes = [Scope(kernel_line())]
+        self.block = "entry"
+        self.grid_axes: set[str] = set()
+        self.lds_top = 0
+        self.lds_bytes = 0
+        self._names = 0
+
+    def require(self, capability: str, needed_by: str) -> None:
+        try:
+            self.arch.require(capability, needed_by)
+        except MissingCapabilityError as error:
+            raise KernelError(str(error)) from None
+
+    def name(self, prefix: str = "%v") -> str:
+        self._names += 1
+        return f"{prefix}{self._names}"
+
+    def start_block(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.block = label
+
+    def effect(self, instruction: str, dtype: DType, count: int = 1) -> Value:
+        """An instruction that runs each time it is asked for."""
+        value = Value(self.name(), dtype, count)
+        self.lines.append(f"{value.text} = {instruction}")
+        return value
+
+    def pure(self, instruction: str, dtype: DType, count: int = 1) -> Value:
+        """An instruction whose earlier result will do, if one is in scope."""
+        for scope in self.scopes:
+            if known := scope.known.get(instruction):
+                if known.dtype is dtype:
+                    return known
+                return Value(known.text, dtype, count)
+        value = self.scopes[-1].known[instruction] = self.effect(instruction, dtype, count)
+        return value
+
+    def call(self, intrinsic: str, dtype: DType, count: int, *arguments: Value | str, pure: bool = True) -> Value:
+        instruction = f"call {llvm_type(dtype, count)} @llvm.{intrinsic}({', '.join(map(str, arguments))})"
+        return (self.pure if pure else self.effect)(instruction, dtype, count)
+
+    def call_void(self, intrinsic: str, *arguments: Value | str) -> None:
+        self.lines.append(f"call void @llvm.{intrinsic}({', '.join(map(str, arguments))})")
+
+    def call_struct(self, intrinsic: str, dtype: DType, count: int, *arguments: Value | str) -> list[Value]:
+        """NVIDIA's intrinsics return their registers as a structure."""
+        kind, name = "{" + ", ".join([dtype.llvm] * count) + "}", self.name()
+        self.lines.append(f"{name} = call {kind} @llvm.{intrinsic}({', '.join(map(str, arguments))})")
+        return [self.effect(f"extractvalue {kind} {name}, {index}", dtype) for index in range(count)]
+
+    def bitcast(self, value: Value, dtype: DType) -> Value:
+        count = value.count * value.dtype.bits // dtype.bits
+        source = value.cast_from or value
+        if source.type == llvm_type(dtype, count):
+            return source if source.dtype is dtype else Value(source.text, dtype, count)
+        result = self.pure(f"bitcast {source} to {llvm_type(dtype, count)}", dtype, count)
+        result.cast_from = source
+        return result
+
+    def as_words(self, value: Value) -> Value:
+        """Narrow elements as whole registers where they fill them: LLVM would carry them one to a register."""
+        fills = value.dtype.bits in (8, 16) and value.count * value.dtype.bits % 32 == 0
+        return self.bitcast(value, u32) if fills else value
+
+    def gather(self, elements: Sequence[Element]) -> Value:
+        """The elements as one operand."""
+        first, start = elements[0]
+        dtype, count = first.dtype, len(elements)
+        indices = [index for _, index in elements]
+        sources = list(dict.fromkeys([value for value, _ in elements]))
+        if len(sources) == 1 and indices == list(range(start, start + count)):
+            if count == first.count:
+                return first
+            bits = dtype.bits
+            if first.cast_from and first.cast_from.dtype.bits == 32 > bits and (start | count) * bits % 32 == 0:
+                words = first.cast_from.elements()[start * bits // 32 : (start + count) * bits // 32]
+                return self.bitcast(self.gather(words), dtype)
+        if count == 1:
+            return self.pure(f"extractelement {first}, i32 {start}", dtype)
+        if len(sources) == 1 and first.count == 1:
+            if not first.text.startswith("%"):
+                return Value(f"splat ({first})", dtype, count)
+            vector = self.pure(f"insertelement {llvm_type(dtype, count)} poison, {first}, i32 0", dtype, count)
+            return self.pure(f"shufflevector {vector}, {vector.type} poison, <{count} x i32> zeroinitializer", dtype, count)
+        if len(sources) <= 2 and first.count == sources[-1].count > 1:
+            picks = ", ".join([f"i32 {index if value is first else index + first.count}" for value, index in elements])
+            return self.pure(f"shufflevector {first}, {sources[-1]}, <{count} x i32> <{picks}>", dtype, count)
+        if count % 4 == 0 and len(sources) < count:
+            halves = self.gather(elements[: count // 2]), self.gather(elements[count // 2 :])
+            return self.gather(halves[0].elements() + halves[1].elements())
+        vector = Value("poison", dtype, count)
+        for position, element in enumerate(elements):
+            vector = self.pure(f"insertelement {vector}, {self.gather([element])}, i32 {position}", dtype, count)
+        return vector
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        scope = Scope(kernel_line())
+        self.scopes.append(scope)
+        yield
+        self.require_closed(scope)
+        self.scopes.pop().open = False
+
+    def require_closed(self, down_to: Scope) -> None:
+        if self.scopes[-1] is not down_to:
+            raise KernelError("this loop was left by `break` or `return`; use `when`", self.scopes[-1].opened_at)
+
+
+_current: ContextVar[Builder] = ContextVar("builder")
+
+
+def current() -> Builder:
+    try:
+        return _current.get()
+    except LookupError:
+        raise KernelError("tiles exist only while a @kernel function is being compiled") from None
+
+
+@contextmanager
+def building(builder: Builder) -> Iterator[None]:
+    token = _current.set(builder)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        for scope in builder.scopes:
+            scope.open = False

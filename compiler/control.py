@@ -1,0 +1,116 @@
+"""Branches, loops, and the variables that carry tiles across them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from .builder import Value, current
+from .dtypes import DType, boolean
+from .errors import KernelError
+from .layout import SCALAR, Layout
+from .tiles import Operand, Tile, alike, full, grouped, require_type, ungrouped
+
+
+class Variable:
+    """A tile that changes in a loop or a branch. Its layout and type are fixed."""
+
+    def __init__(self, initial: Operand) -> None:
+        (tile,) = alike(initial)
+        self._declare(tile.layout, tile.dtype)
+        self.value = tile
+
+    @classmethod
+    def unset(cls, layout: Layout, dtype: DType) -> "Variable":
+        variable = cls.__new__(cls)
+        variable._declare(layout, dtype)
+        return variable
+
+    def _declare(self, layout: Layout, dtype: DType) -> None:
+        builder = current()
+        self.layout, self.dtype = layout, dtype
+        columns = len(layout.columns.offsets)
+        filling = max(layout.pack, 32 // dtype.bits if dtype.bits in (8, 16) else 1)
+        self._count = filling if columns % filling == 0 else layout.pack
+        self._slots = [builder.name("%slot") for _ in range(len(layout.rows.offsets) * columns // self._count)]
+        self._stored: Value | None = None
+
+    @property
+    def value(self) -> Tile:
+        builder, stored = current(), self._stored
+        if stored is None:
+            raise KernelError("this variable is read before anything was assigned to it")
+        loads = [f"load {stored.type}, {_slot_type()} {slot}" for slot in self._slots]
+        values = [builder.effect(load, stored.dtype, stored.count) for load in loads]
+        return ungrouped([builder.bitcast(value, self.dtype) for value in values], self.layout)
+
+    @value.setter
+    def value(self, new: Operand) -> None:
+        builder, tile = current(), full(self.layout, new, self.dtype)
+        require_type(tile, self.dtype, "the variable's new value")
+        values = [builder.as_words(value) for value in grouped(tile, self._count)]
+        if self._stored is None:
+            self._stored = values[0]
+            space = ", addrspace(5)" if builder.arch.is_amd else ""
+            builder.allocas += [f"{slot} = alloca {values[0].type}{space}" for slot in self._slots]
+        builder.lines += [f"store {value}, {_slot_type()} {slot}" for value, slot in zip(values, self._slots, strict=True)]
+
+
+def _slot_type() -> str:
+    return "ptr addrspace(5)" if current().arch.is_amd else "ptr"
+
+
+def when(condition: Tile, *, rarely: bool = False) -> AbstractContextManager[None]:
+    """`with when(condition):` runs its body if a scalar is true. `rarely` moves the body out of the hot path."""
+    require_type(condition, boolean, "a condition")
+    return branch(condition.operand(), rarely)
+
+
+@contextmanager
+def branch(condition: Value, rarely: bool = False) -> Iterator[None]:
+    builder = current()
+    body, after = builder.name("then"), builder.name("after")
+    weights = ', !prof !{!"branch_weights", i32 1, i32 64}' if rarely else ""
+    builder.lines.append(f"br {condition}, label %{body}, label %{after}{weights}")
+    builder.start_block(body)
+    with builder.scope():
+        yield
+    builder.lines.append(f"br label %{after}")
+    builder.start_block(after)
+
+
+def repeat_while(condition: Callable[[], Tile]) -> Iterator[None]:
+    """`for _ in repeat_while(lambda: ...):` is a while loop."""
+    with when(condition()):
+        yield from _do_while(condition)
+
+
+def loop(start: Operand, stop: Operand, step: int = 1) -> Iterator[Tile]:
+    """`for index in loop(start, stop, step):` counts upwards when the kernel runs. `range` unrolls instead."""
+    first, end = alike(start, stop)
+    if not first.dtype.is_integer or first.layout != SCALAR or end.layout != SCALAR:
+        raise KernelError("a loop's bounds must be scalar integers")
+    if not isinstance(step, int) or step < 1:
+        raise KernelError(f"a loop's step must be a positive Python integer, not {step!r}")
+    index = Variable(first)
+
+    def advance() -> Tile:
+        index.value = following = index.value + step
+        return following < end
+
+    if isinstance(start, int) and isinstance(stop, int) and start < stop:
+        yield from (index.value for _ in _do_while(advance))
+    else:
+        with when(first < end):
+            yield from (index.value for _ in _do_while(advance))
+
+
+def _do_while(again: Callable[[], Tile]) -> Iterator[None]:
+    builder = current()
+    body, after = builder.name("loop"), builder.name("done")
+    builder.lines.append(f"br label %{body}")
+    builder.start_block(body)
+    with builder.scope():
+        yield
+        condition = again()
+        require_type(condition, boolean, "a condition")
+        builder.lines.append(f"br {condition.operand()}, label %{body}, label %{after}, !llvm.loop !0")
+    builder.start_block(after)

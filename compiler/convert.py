@@ -1,0 +1,90 @@
+"""Conversions between element types."""
+
+from . import fp8
+from .builder import Builder, Value, current
+from .dtypes import DType, bf16, bfloat, boolean, f16, f32, u16, u32
+from .errors import KernelError
+from .tiles import Tile, cast, elementwise, flat, from_words, grouped, require_type, to_words, ungrouped, where
+
+
+def convert(tile: Tile, dtype: DType) -> Tile:
+    source = tile.dtype
+    if not isinstance(dtype, DType) or "address" in (source.kind, dtype.kind):
+        raise KernelError(f"cannot convert {source} to {dtype!r}")
+    if source is dtype:
+        return tile
+    if source.is_fp8:
+        return _from_fp8(tile, dtype)
+    if source is bf16:
+        return _widen_bf16(tile).to(dtype)
+    if dtype is boolean:
+        return tile != 0
+    if dtype.is_fp8:
+        return fp8.encode(tile.to(f32), dtype)
+    if dtype is bf16:
+        return _narrow(tile.to(f32), bfloat, bf16)
+    if source is f32 and dtype is f16:
+        return _narrow(tile, f16, f16)
+    if source.kind == "float":
+        return cast(tile, "fpext", f32) if dtype is f32 else _truncate(tile, dtype)
+    if dtype.kind == "float":
+        return where(tile, 1.0, 0.0).to(dtype) if source is boolean else cast(tile, f"{source.kind[0]}itofp", dtype)
+    if source.bits == dtype.bits:
+        return tile.view(dtype)
+    return cast(tile, "trunc" if dtype.bits < source.bits else "sext" if source.kind == "signed" else "zext", dtype)
+
+
+def narrow_quickly(tile: Tile, dtype: DType) -> Tile:
+    """As `.to(dtype)` for finite f32 values, except that a tie may round away from zero."""
+    require_type(tile, f32, "what `narrow_quickly` is given")
+    if dtype is not bf16 or current().arch.has("bf16_convert"):
+        return tile.to(dtype)
+    return _upper_halves(tile.view(u32) + 0x8000)
+
+
+def _truncate(tile: Tile, dtype: DType) -> Tile:
+    intrinsic = f"fpto{dtype.kind[0]}i.sat"
+    return elementwise(dtype, lambda builder, value: builder.call(intrinsic, dtype, value.count, value), tile)
+
+
+def _narrow(tile: Tile, rounded: DType, dtype: DType) -> Tile:
+    """In pairs, as the packed conversions take them."""
+    builder = current()
+    count = 2 if len(tile.held[0]) % 2 == 0 else 1
+    kind = rounded.llvm if count == 1 else f"<2 x {rounded.llvm}>"
+    values = [builder.pure(f"fptrunc {value} to {kind}", rounded, count) for value in grouped(tile, count)]
+    return ungrouped([builder.bitcast(value, dtype) for value in values], tile.layout)
+
+
+def _widen_bf16(tile: Tile) -> Tile:
+    if len(tile.held[0]) % 2:
+        return (tile.view(u16).to(u32) << 16).view(f32)
+    words = to_words(tile)
+    halves = zip(grouped((words << 16).view(f32), 1), grouped((words & 0xFFFF0000).view(f32), 1), strict=True)
+    return ungrouped([half for pair in halves for half in pair], tile.layout)
+
+
+def _upper_halves(tile: Tile) -> Tile:
+    """bf16 from 32-bit elements, by dropping their lower halves."""
+    builder, values = current(), grouped(tile.view(u32), 1)
+    values += values[-1:] * (len(values) % 2)
+
+    def pair(builder: Builder, low: Value, high: Value) -> Value:
+        if builder.arch.is_amd:
+            return builder.call("amdgcn.perm", u32, 1, high, low, "i32 u0x07060302")
+        return builder.call("nvvm.prmt", u32, 1, low, high, "i32 u0x7632")
+
+    words = [(pair(builder, low, high), 0) for low, high in zip(values[::2], values[1::2], strict=True)]
+    return from_words(flat(words), bf16, tile.layout)
+
+
+def _from_fp8(tile: Tile, dtype: DType) -> Tile:
+    """Every fp8 value is exact in f16 and in bf16, so nothing needs rounding."""
+    wide = fp8.decode(tile)
+    if dtype is bf16:
+        return _upper_halves(wide.to(f32))
+    if dtype is f16 and wide.dtype is f32 and current().arch.is_amd:
+        builder, pairs = current(), [pair.elements() for pair in grouped(wide, 2)]
+        packed = [builder.call("amdgcn.cvt.pkrtz", f16, 2, *(builder.gather([x]) for x in pair)) for pair in pairs]
+        return ungrouped(packed, tile.layout)
+    return wide.to(dtype)

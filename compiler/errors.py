@@ -1,0 +1,24 @@
+"""Mistakes in a kernel, reported at the kernel's own line."""
+
+import linecache
+import sys
+from types import FrameType
+
+_OURS = (f"{__package__}.", "contextlib")
+
+
+def kernel_line() -> tuple[str, int]:
+    """The innermost caller that is not part of the language."""
+    frame: FrameType = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OURS):
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+class KernelError(ValueError):
+    """A wrong shape or type, too much LDS, a missing capability. `file` and `line` say where."""
+
+    def __init__(self, message: str, where: tuple[str, int] | None = None) -> None:
+        self.file, self.line = where or kernel_line()
+        source = linecache.getline(self.file, self.line).strip()
+        super().__init__(f"{self.file}:{self.line}: {message}" + (f"\n    {source}" if source else ""))

@@ -1,0 +1,98 @@
+"""The four fp8 formats: by hardware where the chip's flavour matches, by integer arithmetic elsewhere."""
+
+import math
+
+from .builder import Value, current
+from .dtypes import FP8_FORMATS, DType, e4m3, e5m2, f16, f32, u8, u16, u32
+from .functions import minimum
+from .layout import Layout
+from .tiles import Tile, elementwise, flat, from_words, full, grouped, to_words, ungrouped, where
+
+
+def _hardware_name(dtype: DType) -> str | None:
+    arch, layout = current().arch, FP8_FORMATS[dtype]
+    if not arch.has(layout.capability):
+        return None
+    names = ("fp8", "bf8") if arch.is_amd else ("e4m3x2", "e5m2x2")
+    return names[layout.mantissa_bits == 2]
+
+
+def decode(tile: Tile) -> Tile:
+    """The same values as f16 or f32, whichever is cheaper."""
+    builder, name = current(), _hardware_name(tile.dtype)
+    if name is None:
+        return _decode_pairs(tile) if tile.dtype in (e4m3, e5m2) else _decode_fnuz(tile)
+    pairs = []
+    for word in grouped(to_words(tile), 1):
+        if builder.arch.is_amd:
+            pairs += [builder.call(f"amdgcn.cvt.pk.f32.{name}", f32, 2, word, f"i1 {high}") for high in (0, 1)]
+        else:
+            halves = [builder.gather([half]) for half in builder.bitcast(word, u16).elements()]
+            pairs += [builder.call(f"nvvm.{name}.to.f16x2.rn", f16, 2, half) for half in halves]
+    return ungrouped(pairs, tile.layout)
+
+
+def _decode_pairs(tile: Tile) -> Tile:
+    """Two at a time, each in the upper byte of an f16. For e5m2 that is all there is to do."""
+    builder = current()
+
+    def spread(word: Value, high: int) -> Value:
+        if builder.arch.is_amd:
+            return builder.call("amdgcn.perm", u32, 1, word, word, f"i32 {(0x010C000C, 0x030C020C)[high]}")
+        return builder.call("nvvm.prmt", u32, 1, word, "i32 0", f"i32 {(0x1404, 0x3424)[high]}")
+
+    pairs = flat([(spread(word, high), 0) for word in grouped(to_words(tile), 1) for high in (0, 1)])
+    if tile.dtype is e5m2:
+        return from_words(pairs, f16, tile.layout)
+    magnitudes = (pairs >> 1) & 0x3F803F80
+    not_numbers = (magnitudes + 0x00800080) & 0x40004000  # only the all-ones magnitude carries this far
+    small = from_words((pairs & 0x80008000) | magnitudes | not_numbers, f16, tile.layout)
+    factor = full(Layout(), 2.0 ** (15 - FP8_FORMATS[e4m3].bias), f16)
+    return elementwise(f16, lambda b, x, y: b.pure(f"fmul {x}, {y.text}", f16, x.count), small, factor, pack=2)
+
+
+def _decode_fnuz(tile: Tile) -> Tile:
+    layout, builder = FP8_FORMATS[tile.dtype], current()
+    words = to_words(tile)
+    by_place = [grouped((words >> shift) & 0xFF, 1) for shift in (0, 8, 16, 24)]
+    codes = ungrouped([builder.bitcast(code, u32) for four in zip(*by_place, strict=True) for code in four], tile.layout)
+    small = (((codes & 0x7F) << (23 - layout.mantissa_bits)) | ((codes & 0x80) << 24)).view(f32)
+    return where(codes == 0x80, math.nan, small * 2.0 ** (127 - layout.bias))
+
+
+def encode(tile: Tile, dtype: DType) -> Tile:
+    """Rounds f32 to nearest even. Infinity saturates like any large number, and NaN stays NaN."""
+    builder, name, largest = current(), _hardware_name(dtype), FP8_FORMATS[dtype].largest
+    if name is None:
+        return _encode_in_software(tile, dtype)
+    if builder.arch.is_amd:  # NVIDIA's instruction saturates by itself
+        tile = where(tile > largest, largest, where(tile < -largest, -largest, tile))
+    numbers = grouped(tile, 1)
+    numbers += numbers[-1:] * (-len(numbers) % 4)
+    words = []
+    for start in range(0, len(numbers), 4):
+        a, b, c, d = numbers[start : start + 4]
+        if builder.arch.is_amd:
+            low = builder.call(f"amdgcn.cvt.pk.{name}.f32", u32, 1, a, b, "i32 0", "i1 0")
+            word = builder.call(f"amdgcn.cvt.pk.{name}.f32", u32, 1, c, d, low, "i1 1")
+        else:
+            halves = [(builder.call(f"nvvm.ff.to.{name}.rn", u16, 1, *pair), 0) for pair in ((b, a), (d, c))]
+            word = builder.bitcast(builder.gather(halves), u32)
+        words.append((word, 0))
+    return from_words(flat(words), dtype, tile.layout)
+
+
+def _encode_in_software(tile: Tile, dtype: DType) -> Tile:
+    layout = FP8_FORMATS[dtype]
+    dropped = 23 - layout.mantissa_bits
+    magnitude = minimum(abs(tile), layout.largest)
+    bits = magnitude.view(u32)
+    rounded = (bits + ((1 << dropped - 1) - 1) + ((bits >> dropped) & 1)) >> dropped
+    normal = rounded - ((127 - layout.bias) << layout.mantissa_bits)
+    # Adding a number whose last place is the smallest fp8 value makes the adder do the rounding.
+    subnormal = (magnitude + 2.0 ** (1 - layout.bias + dropped)).view(u32) & 0xFF
+    code = where(magnitude < 2.0 ** (1 - layout.bias), subnormal, normal)
+    signed = code | ((tile.view(u32) >> 24) & 0x80)
+    if layout.capability == "fp8_fnuz":  # which has no minus zero: that code is its NaN
+        return where(tile != tile, 0x80, where(code == 0, code, signed)).to(u8).view(dtype)
+    return where(tile != tile, 0x7F, signed).to(u8).view(dtype)

@@ -1,0 +1,81 @@
+"""Mathematical functions of tiles."""
+
+import math
+
+from .builder import current
+from .dtypes import f32
+from .errors import KernelError
+from .tiles import Operand, Tile, alike, elementwise, require_type, where
+
+LOG2_E = math.log2(math.e)
+# Below this, 1 - 2 / (e²ˣ + 1) cancels, and two terms of the series are the better tanh.
+_TANH_SERIES_BELOW = 1 / 16
+
+
+def _intrinsic(name: str, intrinsics: dict[str, str], *operands: Operand) -> Tile:
+    tiles = alike(*operands)
+    dtype = tiles[0].dtype
+    if dtype.kind not in intrinsics:
+        raise KernelError(f"{dtype} has no `{name}`")
+    intrinsic = intrinsics[dtype.kind]
+    return elementwise(dtype, lambda builder, *values: builder.call(intrinsic, dtype, values[0].count, *values), *tiles)
+
+
+def maximum(one: Operand, other: Operand) -> Tile:
+    """A NaN loses to a number."""
+    return _intrinsic("maximum", {"float": "maxnum", "signed": "smax", "unsigned": "umax"}, one, other)
+
+
+def minimum(one: Operand, other: Operand) -> Tile:
+    return _intrinsic("minimum", {"float": "minnum", "signed": "smin", "unsigned": "umin"}, one, other)
+
+
+def clamp(value: Operand, lowest: Operand, highest: Operand) -> Tile:
+    """`lowest` wins if the bounds cross."""
+    return maximum(minimum(value, highest), lowest)
+
+
+def fma(one: Operand, other: Operand, addend: Operand) -> Tile:
+    """`one * other + addend`, rounded once. The operators are never fused."""
+    return _intrinsic("fma", {"float": "fma"}, one, other, addend)
+
+
+def _approximate(name: str, amd: str, nvidia: str, tile: Tile) -> Tile:
+    """One hardware instruction: good to about one unit in the last place, with subnormal numbers taken as zero."""
+    require_type(tile, f32, f"the argument of `{name}`")
+    intrinsic = f"amdgcn.{amd}" if current().arch.is_amd else f"nvvm.{nvidia}"
+    return elementwise(f32, lambda builder, value: builder.call(intrinsic, f32, 1, value), tile, pack=1)
+
+
+def exp2(tile: Tile) -> Tile:
+    return _approximate("exp2", "exp2", "ex2.approx.ftz", tile)
+
+
+def log2(tile: Tile) -> Tile:
+    return _approximate("log2", "log", "lg2.approx.ftz.f", tile)
+
+
+def reciprocal(tile: Tile) -> Tile:
+    return _approximate("reciprocal", "rcp", "rcp.approx.ftz.f", tile)
+
+
+def sqrt(tile: Tile) -> Tile:
+    return _approximate("sqrt", "sqrt", "sqrt.approx.ftz.f", tile)
+
+
+def rsqrt(tile: Tile) -> Tile:
+    return _approximate("rsqrt", "rsq", "rsqrt.approx.ftz.f", tile)
+
+
+def exp(tile: Tile) -> Tile:
+    return exp2(tile * LOG2_E)
+
+
+def log(tile: Tile) -> Tile:
+    return log2(tile) * math.log(2)
+
+
+def tanh(tile: Tile) -> Tile:
+    """Exactly ±1 for large arguments, where a quotient of two exponentials would be NaN."""
+    far = fma(reciprocal(exp2(tile * (2 * LOG2_E)) + 1.0), -2.0, 1.0)
+    return where(abs(tile) < _TANH_SERIES_BELOW, tile * fma(tile * tile, -1 / 3, 1.0), far)

@@ -1,0 +1,141 @@
+"""`@kernel`: runs a Python function to collect its IR, and compiles that."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import update_wrapper
+from typing import TYPE_CHECKING, Any, get_type_hints
+
+from ..hardware.arch import Arch, get_arch
+from .builder import Builder, Value, building, current
+from .dtypes import DType, address
+from .errors import KernelError
+from .layout import is_power_of_two
+from .memory import Pointer
+from .records import kind_of
+from .shared import LDS_SYMBOL
+from .tiles import Tile
+
+if TYPE_CHECKING:
+    from .backend import Compiled
+
+_SYMBOL = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_MAX_THREADS = 1024
+# What a launch need not set up. LLVM would find that out only in passes that we do not run.
+_UNUSED_INPUTS = (
+    "completion-action default-queue dispatch-id dispatch-ptr flat-scratch-init heap-ptr hostcall-ptr "
+    "implicitarg-ptr lds-kernel-id multigrid-sync-arg queue-ptr workitem-id-y workitem-id-z"
+)
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A kernel's IR for one architecture, with what a launch needs to know."""
+
+    ir: str
+    arch: Arch
+    threads: int
+    lds_bytes: int
+
+    @property
+    def shared_bytes(self) -> int:
+        """The dynamic LDS to launch with. Only NVIDIA needs any: its static kind ends at 48 KiB."""
+        return 0 if self.arch.is_amd else self.lds_bytes
+
+    def compile(self) -> "Compiled":
+        from .backend import compile_ir  # LLVM is slow to load, and a released kernel does not need it
+
+        return compile_ir(self.ir, self.arch, optimise="lightly")
+
+
+class Kernel:
+    """Parameters annotated `Pointer`, `I32`, `U32`, `I64`, `F32` or with a `Record` are the launch's arguments.
+
+    Any other is a constant, given by keyword when compiling.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        self.function = function
+        update_wrapper(self, function)
+
+    def compile(self, arch: Arch | str, *, waves: int = 1, name: str | None = None, **constants: Any) -> "Compiled":
+        return self.trace(arch, waves=waves, name=name, **constants).compile()
+
+    def trace(self, arch: Arch | str, *, waves: int = 1, name: str | None = None, **constants: Any) -> Traced:
+        builder = Builder(get_arch(arch), waves)
+        symbol = self.function.__name__ if name is None else name
+        if not _SYMBOL.fullmatch(symbol) or f"@{symbol}" == LDS_SYMBOL:
+            raise ValueError(f"{symbol!r} cannot name a kernel: use letters, digits and underscores")
+        if not is_power_of_two(waves) or builder.threads > _MAX_THREADS:
+            raise ValueError(f"waves must be a power of two up to {_MAX_THREADS // builder.arch.wave_size}, not {waves}")
+        with building(builder):
+            parameters, arguments = self._parameters(builder, constants)
+            self.function(**arguments)
+            builder.require_closed(builder.scopes[0])
+        return Traced(_module(builder, symbol, parameters), builder.arch, builder.threads, builder.lds_bytes)
+
+    def _parameters(self, builder: Builder, constants: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+        hints, code = get_type_hints(self.function, include_extras=True), self.function.__code__
+        declared = inspect.signature(self.function).parameters
+        parameters, arguments = [], {}
+        for index, (name, parameter) in enumerate(declared.items()):
+            register = f"%{name}.arg" if name.isascii() else f"%arg{index}"
+            kind = address if hints.get(name) is Pointer else kind_of(hints.get(name))
+            if isinstance(kind, DType):
+                parameters.append(f"{kind.llvm} {register}")
+                scalar = Tile.scalar(Value(register, kind))
+                arguments[name] = Pointer(scalar) if kind is address else scalar
+            elif kind is not None:
+                pointer, passing = ("ptr addrspace(4)", "byref") if builder.arch.is_amd else ("ptr", "byval")
+                parameters.append(f"{pointer} {passing}([{kind.size()} x i8]) align 8 {register}")
+                arguments[name] = kind(f"{pointer} {register}")
+            elif name in constants:
+                arguments[name] = constants.pop(name)
+            elif parameter.default is parameter.empty:
+                message = f"`{name}` is neither annotated as an argument of the launch nor given as a constant"
+                raise KernelError(message, (code.co_filename, code.co_firstlineno))
+        if constants:
+            raise ValueError(f"{self.function.__name__} has no constant named {min(constants)!r}")
+        return parameters, arguments
+
+
+def kernel(function: Callable[..., None]) -> Kernel:
+    return Kernel(function)
+
+
+def target() -> Arch:
+    """The architecture that the kernel is being compiled for."""
+    return current().arch
+
+
+def require(capability: str) -> None:
+    """Refuses an architecture that lacks it."""
+    current().require(capability, "this kernel")
+
+
+def _module(builder: Builder, symbol: str, parameters: list[str]) -> str:
+    arch, threads = builder.arch, builder.threads
+    if arch.is_amd:
+        unused = [*_UNUSED_INPUTS.split(), *(f"workgroup-id-{axis}" for axis in "yz" if axis not in builder.grid_axes)]
+        attributes = [f'"amdgpu-flat-work-group-size"="{threads},{threads}"', *(f'"amdgpu-no-{x}"' for x in unused)]
+        if arch.max_vgprs == 512:  # accumulators in ordinary registers need no copies for the softmax
+            attributes.append('"amdgpu-agpr-alloc"="0"')
+        head = f"define amdgpu_kernel void @{symbol}({', '.join(parameters)}) #0 !reqd_work_group_size !2"
+        lds = f"internal addrspace(3) global [{builder.lds_bytes} x i8] poison"
+    else:
+        attributes = [f'"nvvm.reqntid"="{threads}"']
+        head = f"define ptx_kernel void @{symbol}({', '.join(parameters)}) #0"
+        lds = "external addrspace(3) global [0 x i8]"
+    return "\n".join(
+        [
+            f"{LDS_SYMBOL} = {lds}, align 256" if builder.lds_bytes else "",
+            f"{head} {{\nentry:",
+            *builder.allocas,
+            *builder.lines,
+            "ret void\n}",
+            f"attributes #0 = {{ convergent nounwind {' '.join(attributes)} }}",
+            '!0 = distinct !{!0, !1}\n!1 = !{!"llvm.loop.unroll.disable"}',
+            f"!2 = !{{i32 {threads}, i32 1, i32 1}}",
+        ]
+    )

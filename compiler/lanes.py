@@ -1,0 +1,159 @@
+"""Where a thread stands, and what the lanes of a wave can tell each other."""
+
+from collections.abc import Callable, Sequence
+
+from .builder import Builder, Value, constant, current
+from .dtypes import boolean, i32, u32, u64
+from .errors import KernelError
+from .functions import maximum
+from .layout import SCALAR, Axis, Layout, is_power_of_two, log2
+from .tiles import Tile, elementwise, flat, from_words, full, require_type, to_words
+
+Combine = Callable[[Tile, Tile], Tile]
+
+_QUAD_PERMUTATIONS = {1: 0xB1, 2: 0x4E}
+_DPP_ROW_XMASK = 0x160
+
+
+def thread_index() -> Tile:
+    """The thread's index in its workgroup."""
+    builder = current()
+    intrinsic = "amdgcn.workitem.id.x" if builder.arch.is_amd else "nvvm.read.ptx.sreg.tid.x"
+    return Tile.scalar(builder.pure(f"call range(i32 0, {builder.threads}) i32 @llvm.{intrinsic}()", i32))
+
+
+def wave_index() -> Tile:
+    builder = current()
+    if builder.waves == 1:
+        return full(SCALAR, 0, i32)
+    index = (thread_index() // builder.arch.wave_size).operand()
+    # Reading it from one lane tells the compiler that the whole wave agrees.
+    if builder.arch.is_amd:
+        return Tile.scalar(builder.call("amdgcn.readfirstlane", i32, 1, index))
+    return Tile.scalar(builder.call("nvvm.shfl.sync.idx.i32", i32, 1, "i32 -1", index, "i32 0", "i32 31"))
+
+
+def workgroup_index(axis: int = 0) -> Tile:
+    if axis not in (0, 1, 2):
+        raise KernelError(f"a grid has axes 0, 1 and 2, not {axis!r}")
+    builder, letter = current(), "xyz"[axis]
+    builder.grid_axes.add(letter)
+    intrinsic = "amdgcn.workgroup.id" if builder.arch.is_amd else "nvvm.read.ptx.sreg.ctaid"
+    return Tile.scalar(builder.call(f"{intrinsic}.{letter}", i32, 1))
+
+
+def weigh_bits(number: Tile, weights: Sequence[int]) -> Tile:
+    """The sum of the weights of a number's set bits. Bits whose weights double from one to the next go together."""
+    total: Tile | None = None
+    bit = 0
+    while bit < len(weights):
+        weight, count = weights[bit], 1
+        while weight and bit + count < len(weights) and weights[bit + count] == weight << count:
+            count += 1
+        if weight:
+            field = (number >> bit) & ((1 << count) - 1)
+            term = field << log2(weight) if is_power_of_two(weight) else field * weight
+            total = term if total is None else total + term
+        bit += count
+    return full(SCALAR, 0, i32) if total is None else total
+
+
+def _indices(axis: Axis) -> list[Tile]:
+    if len(axis.strides) > log2(current().threads):
+        raise KernelError(f"this layout is for {1 << len(axis.strides)} threads, not {current().threads}")
+    base = weigh_bits(thread_index(), axis.strides)
+    return [base + offset for offset in axis.offsets]
+
+
+def row_index(layout: Layout) -> Tile:
+    """0, 1, 2, ... down the rows, as a column that broadcasts against tiles of that layout."""
+    return Tile(Layout(rows=layout.rows), i32, [index.held[0] for index in _indices(layout.rows)])
+
+
+def column_index(layout: Layout) -> Tile:
+    return Tile(Layout(columns=layout.columns), i32, [[index.held[0][0] for index in _indices(layout.columns)]])
+
+
+def wave_row(columns: int, run: int = 1) -> Layout:
+    """One row across the lanes of a wave, each holding runs of `run` neighbours. Every wave has a row of its own."""
+    return Layout(columns=Axis.dealt(columns, run, range(log2(current().arch.wave_size))), pack=run)
+
+
+def exchange(tile: Tile, bit: int) -> Tile:
+    """What the lane that differs in that one bit holds."""
+    mask, arch = 1 << bit, current().arch
+    if mask >= arch.wave_size:
+        raise KernelError("this tile's rows span several waves, which can exchange values only through LDS")
+    if mask == 32:
+        return read_lane(tile, (thread_index() ^ mask) & 63)
+
+    def emit(builder: Builder, word: Value) -> Value:
+        call: tuple[str | Value, ...]
+        if not arch.is_amd:
+            call = "nvvm.shfl.sync.bfly.i32", "i32 -1", word, f"i32 {mask}", "i32 31"
+        elif mask in _QUAD_PERMUTATIONS or (mask < 16 and arch.isa != "gfx9"):
+            control = _QUAD_PERMUTATIONS.get(mask, _DPP_ROW_XMASK | mask)
+            call = "amdgcn.update.dpp", "i32 poison", word, f"i32 {control}", "i32 15", "i32 15", "i1 1"
+        elif arch.isa == "gfx9":
+            call = "amdgcn.ds.swizzle", word, f"i32 {mask << 10 | 0x1F}"
+        else:
+            call = "amdgcn.permlanex16", "i32 poison", word, "i32 u0x76543210", "i32 u0xFEDCBA98", "i1 0", "i1 1"
+        return builder.call(str(call[0]), u32, 1, *call[1:], pure=False)
+
+    return from_words(elementwise(u32, emit, to_words(tile)), tile.dtype, tile.layout)
+
+
+def read_lane(tile: Tile, lane: Tile) -> Tile:
+    """What another lane of the wave holds. Each lane may name a different one."""
+
+    def emit(builder: Builder, word: Value) -> Value:
+        if builder.arch.is_amd:
+            return builder.call("amdgcn.ds.bpermute", u32, 1, (lane << 2).operand(), word, pure=False)
+        return builder.call("nvvm.shfl.sync.idx.i32", u32, 1, "i32 -1", word, lane.operand(), "i32 31", pure=False)
+
+    return from_words(elementwise(u32, emit, to_words(tile)), tile.dtype, tile.layout)
+
+
+def fold_rows(tile: Tile, combine: Combine) -> Tile:
+    """Combines only what each thread holds of a row: one column is left for each lane that shares the row."""
+    pack, bits = tile.layout.pack, tile.layout.columns.bits
+    held = []
+    for row in tile.held:
+        # Two at a time suits packed arithmetic, and halves the chain of dependent instructions.
+        width = 2 if pack > 1 else 1
+        parts = [Tile(Layout(columns=Axis(width, tuple(range(width))), pack=width), tile.dtype, [row[start : start + width]])
+                 for start in range(0, len(row), width)]  # fmt: skip
+        total = parts[0]
+        for part in parts[1:]:
+            total = combine(total, part)
+        if width == 2:
+            total = combine(flat(total.held[0][:1]), flat(total.held[0][1:]))
+        held.append(total.held[0])
+    return Tile(Layout(tile.layout.rows, Axis.dealt(1 << len(bits), 1, bits)), tile.dtype, held)
+
+
+def reduce_rows(tile: Tile, combine: Combine) -> Tile:
+    """One value for each row, as a column. `combine` must not care about order."""
+    total = fold_rows(tile, combine)
+    for bit in total.layout.columns.bits:
+        total = combine(total, exchange(total, bit))
+    return Tile(Layout(rows=tile.layout.rows), tile.dtype, total.held)
+
+
+def row_sum(tile: Tile) -> Tile:
+    return reduce_rows(tile, Tile.__add__)
+
+
+def row_max(tile: Tile) -> Tile:
+    return reduce_rows(tile, maximum)
+
+
+def wave_any(tile: Tile) -> Tile:
+    """Whether any element that the wave holds is true."""
+    require_type(tile, boolean, "what `wave_any` is given")
+    builder = current()
+    mine = fold_rows(flat([element for row in tile.held for element in row]), Tile.__or__).operand()
+    if not builder.arch.is_amd:
+        return Tile.scalar(builder.call("nvvm.vote.any.sync", boolean, 1, "i32 -1", mine, pure=False))
+    ballot = u64 if builder.arch.wave_size == 64 else u32
+    return Tile.scalar(builder.call("amdgcn.ballot", ballot, 1, mine, pure=False)) != Tile.scalar(constant(0, ballot))

@@ -1,0 +1,205 @@
+"""Tiles in LDS, which the waves of a workgroup share, and the barriers that order their use."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from .banks import Access, row_strides
+from .builder import Value, current
+from .dtypes import DType, boolean, lds_address
+from .errors import KernelError
+from .lanes import thread_index, weigh_bits
+from .layout import Layout, is_power_of_two, log2
+from .memory import WIDEST_ACCESS, Rows
+from .reads import Move, choose_read, lane_moves
+from .tiles import Tile, require_type, ungrouped
+
+LDS_SYMBOL = "@lds"
+# Without this note a fence also waits for global loads, and so for the prefetch.
+_LDS_ONLY = ', !mmra !{!"amdgpu-synchronize-as", !"local"}'
+
+
+@dataclass(frozen=True, eq=False)
+class Shared:
+    """A tile in LDS, or a part of one. `shared` makes one."""
+
+    shape: tuple[int, int]
+    dtype: DType
+    strides: tuple[int, ...]  # bytes for each bit of a stored row's number
+    transposed: bool  # whether its columns are the rows in storage
+    widest: int
+    copy_bytes: int
+    start: Tile | int
+
+    @property
+    def T(self) -> "Shared":
+        return replace(self, shape=self.shape[::-1], transposed=not self.transposed)
+
+    def copy(self, index: Tile | int) -> "Shared":
+        """One of the `copies` that were asked for."""
+        return replace(self, start=index * self.copy_bytes + self.start)
+
+    def row_block(self, index: Tile | int, size: int) -> "Shared":
+        """Rows from `index * size`."""
+        rows, columns = self.shape
+        if size == rows:
+            return self
+        if rows % size or not is_power_of_two(size) or (isinstance(index, int) and not 0 <= index < rows // size):
+            raise KernelError(f"a side of {rows} has no block {index} of {size}; a block's size is a power of two")
+        if self.transposed:
+            moved = index * (size * self.dtype.size)
+        elif isinstance(index, int):
+            moved = self._bytes((index * size, 0))
+        else:
+            moved = weigh_bits(index, self.strides[log2(size) : (rows - 1).bit_length()])
+        return replace(self, shape=(size, columns), start=moved + self.start)
+
+    def column_block(self, index: Tile | int, size: int) -> "Shared":
+        return self.T.row_block(index, size).T
+
+    def read(self, layout: Layout) -> Tile:
+        self._require_shape(layout)
+        builder = current()
+        read = choose_read(builder, layout, self.dtype, self.transposed, self.widest)
+        places = self._places(read.moves, layout.rows.offsets, layout.columns.offsets[:: read.count])
+        return ungrouped([value for at in places for value in read.emit(builder, at, self.dtype)], layout)
+
+    def write(self, tile: Tile) -> None:
+        require_type(tile, self.dtype, "what is written to this LDS tile")
+        self._require_shape(tile.layout)
+        if self.transposed:
+            self.T.write(tile.T)
+            return
+        builder, run = current(), tile.layout.columns.run(WIDEST_ACCESS // self.dtype.size)
+        runs = [row[start : start + run] for row in tile.held for start in range(0, len(row), run)]
+        for at, elements in zip(self._run_places(tile.layout, run), runs, strict=True):
+            builder.lines.append(f"store {builder.gather(elements)}, {at}, align {run * self.dtype.size}")
+
+    def fill_async(self, rows: Rows, layout: Layout) -> None:
+        """Starts a copy that passes through no register. It has arrived after `wait_for_copies`."""
+        builder = current()
+        builder.require("async_lds", "an asynchronous copy")
+        self._require_shape(layout)
+        run = rows.run(layout)
+        if self.transposed or rows.start.dtype is not self.dtype or run * self.dtype.size != WIDEST_ACCESS:
+            raise KernelError("an asynchronous copy moves runs of 16 bytes, and can neither convert nor transpose")
+        sources = [builder.gather([at]) for row in rows.addresses(layout).held for at in row]
+        for source, target in zip(sources, self._run_places(layout, run), strict=True):
+            if builder.arch.is_amd:  # simulators disagree on what its immediate offset means
+                builder.call_void("amdgcn.global.load.async.to.lds.b128", source, target, "i32 0", "i32 0")
+            else:
+                builder.call_void("nvvm.cp.async.cg.shared.global.16", target, source)
+
+    def _require_shape(self, layout: Layout) -> None:
+        if layout.shape != self.shape:
+            raise KernelError(f"the LDS tile has shape {self.shape}, not {layout.shape}")
+
+    def _bytes(self, move: Move) -> int:
+        row, column = move
+        return sum(stride for bit, stride in enumerate(self.strides) if row >> bit & 1) + column * self.dtype.size
+
+    def _run_places(self, layout: Layout, run: int) -> list[Value]:
+        moves = lane_moves(layout, False, log2(current().threads))
+        return self._places(moves, layout.rows.offsets, layout.columns.offsets[::run])
+
+    def _places(self, moves: Sequence[Move], rows: Sequence[int], columns: Sequence[int]) -> list[Value]:
+        """One address that depends on the thread, and constant offsets from it, which the instructions hold."""
+        builder = current()
+        own = weigh_bits(thread_index(), [self._bytes(move) for move in moves]) + self.start
+        base = builder.pure(f"getelementptr inbounds i8, ptr addrspace(3) {LDS_SYMBOL}, {own.operand()}", lds_address)
+        down = [self._bytes((0, row) if self.transposed else (row, 0)) for row in rows]
+        along = [self._bytes((column, 0) if self.transposed else (0, column)) for column in columns]
+        return [
+            builder.pure(f"getelementptr inbounds i8, {base}, i32 {row + column}", lds_address)
+            for row in down
+            for column in along
+        ]
+
+
+def shared(
+    shape: tuple[int, int],
+    dtype: DType,
+    *,
+    read_as: Layout | None = None,
+    read_transposed: bool = False,
+    written_as: Layout | None = None,
+    transposed: bool = False,
+    copies: int = 1,
+    widest: int = WIDEST_ACCESS,
+) -> Shared:
+    """Allocates a tile, padded so that the layouts named here meet no bank conflict.
+
+    `read_transposed` says that `read_as` is for its `.T`, and `transposed` stores it column by column.
+    """
+    builder = current()
+    if min(*shape, copies) < 1 or dtype is boolean:
+        raise KernelError(f"cannot keep {copies} tile(s) of shape {shape} and type {dtype} in LDS")
+    rows, columns = shape[::-1] if transposed else shape
+    accesses = []
+    if read_as is not None:
+        read = choose_read(builder, read_as, dtype, transposed != read_transposed, widest)
+        accesses.append(_access(read.moves, read.count, dtype))
+    if written_as is not None:
+        run = (written_as.rows if transposed else written_as.columns).run(WIDEST_ACCESS // dtype.size)
+        accesses.append(_access(lane_moves(written_as, transposed, log2(builder.threads)), run, dtype))
+    strides = row_strides(rows, columns * dtype.size, accesses, builder.arch.lds_bytes_per_clock)
+    last_row = sum(stride for bit, stride in enumerate(strides) if (rows - 1) >> bit & 1)
+    size = -(-(last_row + columns * dtype.size) // WIDEST_ACCESS) * WIDEST_ACCESS
+    tile = Shared(shape, dtype, strides, transposed, widest, size, builder.lds_top)
+    builder.lds_top += size * copies
+    if builder.lds_top > builder.arch.lds_bytes:
+        raise KernelError(
+            f"this tile of {size * copies} bytes brings the kernel's LDS to {builder.lds_top} bytes, "
+            f"and {builder.arch} has {builder.arch.lds_bytes}"
+        )
+    builder.lds_bytes = max(builder.lds_bytes, builder.lds_top)
+    return tile
+
+
+def _access(moves: Sequence[Move], count: int, dtype: DType) -> Access:
+    return Access([(down, along * dtype.size) for down, along in moves], count * dtype.size)
+
+
+@contextmanager
+def lds_scope() -> Iterator[None]:
+    """Frees the LDS tiles allocated inside. Put a `barrier` before their space is written again."""
+    builder = current()
+    top = builder.lds_top
+    yield
+    builder.lds_top = top
+
+
+def barrier() -> None:
+    """Waits for every wave of the workgroup, and shows each the others' LDS writes."""
+    builder = current()
+    if builder.waves == 1:
+        wave_barrier()
+    elif builder.arch.is_amd:
+        _fenced("workgroup", "amdgcn.s.barrier")
+    else:
+        builder.call_void("nvvm.barrier.cta.sync.aligned.all", "i32 0")
+
+
+def wave_barrier() -> None:
+    """The same among the lanes of one wave."""
+    if current().arch.is_amd:
+        _fenced("wavefront", "amdgcn.wave.barrier")
+    else:
+        current().call_void("nvvm.bar.warp.sync", "i32 -1")
+
+
+def _fenced(scope: str, intrinsic: str) -> None:
+    builder = current()
+    builder.lines.append(f'fence syncscope("{scope}") release{_LDS_ONLY}')
+    builder.call_void(intrinsic)
+    builder.lines.append(f'fence syncscope("{scope}") acquire{_LDS_ONLY}')
+
+
+def wait_for_copies() -> None:
+    """Waits for this wave's asynchronous copies. A `barrier` then shows them to the others."""
+    builder = current()
+    builder.require("async_lds", "an asynchronous copy")
+    if builder.arch.is_amd:
+        builder.call_void("amdgcn.s.wait.asynccnt", "i16 0")
+    else:
+        builder.call_void("nvvm.cp.async.wait.all")

@@ -1,0 +1,214 @@
+"""One instruction while it is decoded: its operands become functions that read and write the waves' registers."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .faults import Trap, unsupported
+from .floats import DTYPES, FLOATS, WIDTHS
+from .syntax import Operand, parse_operand, split
+from .target import Mode, Target
+from .waves import EXEC, SCALARS, Array, Waves, view_key
+
+Step = Callable[[Waves], None]
+Reader = Callable[[Waves], Array]
+Writer = Callable[[Waves, Any], None]
+
+
+class Flow(NamedTuple):
+    """What an instruction that ends a block asks of the scheduler."""
+
+    kind: str  # branch, jump, end, barrier, signal, wait, mode or landed
+    target: int = 0
+    read: Reader | None = None  # a branch's condition, a jump's address or MODE's new value, by row
+
+
+def register_bits(vector: bool, first: int, count: int, half: int | None = None) -> int:
+    """Registers as a set of bits: one for each scalar register, then one for each half of a vector register."""
+    if not vector:
+        return (1 << count) - 1 << first
+    return ((1 << 2 * count) - 1 if half is None else 1 << half) << SCALARS + 2 * first
+
+
+class Instruction:
+    """A decoder takes operands and modifiers from this, and notes on it what the checkers and counts must know."""
+
+    unit = "other"
+    flops = 0  # for one wave
+    flow: Flow | None = None
+    reads = 0
+    writes = 0
+    queues: tuple[str, ...] = ()  # the kinds of memory traffic that it starts; waits.py maps them to counters
+    waits: tuple[tuple[str, int], ...] = ()  # counters, each with the number that may stay outstanding
+    lane_map: Array | None = None  # with DPP, the lane that each lane's first source comes from
+
+    def __init__(self, text: str, address: int, encoding: bytes, target: Target, mode: Mode) -> None:
+        self.text = text
+        self.address = address
+        self.encoding = encoding
+        self.target = target
+        self.mode = mode
+        self.name, self.operands, self.modifiers = split(text)
+
+    def __str__(self) -> str:
+        return f"`{self.text}` at {self.address:#x}"
+
+    @property
+    def simm16(self) -> int:
+        return int.from_bytes(self.encoding[:2], "little", signed=True)
+
+    def flag(self, name: str) -> bool:
+        """Takes a modifier. One that no decoder takes makes the instruction unknown."""
+        return self.modifiers.pop(name, None) is not None
+
+    def number(self, name: str, default: int = 0) -> int:
+        return int(self.modifiers.pop(name), 0) if name in self.modifiers else default
+
+    def numbers(self, name: str, default: int = 0, count: int = 4) -> list[int]:
+        if name not in self.modifiers:
+            return [default] * count
+        return [int(item) for item in self.modifiers.pop(name).strip("[]").split(",")]
+
+    def ignore(self, *names: str) -> None:
+        for name in names:
+            self.modifiers.pop(name, None)
+
+    def operand(self, index: int | str) -> Operand:
+        """An operand by position, or an implicit one by name. Accumulation registers become vector registers."""
+        operand = parse_operand(index if isinstance(index, str) else self.operands[index])
+        if operand.file == "a":
+            operand = operand._replace(file="v", first=operand.first + self.target.first_agpr)
+        if operand.file == "v" and operand.first + operand.size > self.target.registers:
+            raise Trap("bounds", f"a register is out of bounds: the descriptor allocates {self.target.registers}")
+        return operand
+
+    def registers(self, index: int | str, *, written: bool = False, count: int | None = None) -> Operand:
+        """A range of registers that the decoder will access by itself."""
+        operand = self.operand(index)
+        if operand.file in ("v", "s"):
+            touched = register_bits(operand.file == "v", operand.first, count or operand.size)
+            if written:
+                self.writes |= touched
+            else:
+                self.reads |= touched
+        return operand
+
+    def source(self, index: int | str, kind: str = "u32", part: int = 0, *, like: str | None = None) -> Reader:
+        """Reads an operand as [rows, lanes], [rows, 1] or a constant, without modifiers.
+
+        `part` counts in units of `kind` from the operand's low end. A constant is encoded as for the type `like`.
+        """
+        operand = self.operand(index)
+        if operand.file in ("v", "s"):
+            read, touched = _register_reader(operand.file == "v", operand.first, kind, operand.half or part)
+            self.reads |= touched
+            return read
+        long_literal = self.target.generation == 12.5 and len(self.encoding) == 12 and self.encoding[3] < 0xC0
+        value = _constant(operand.file, repr(operand.value), kind, like or kind, part, long_literal)
+        return lambda _: value
+
+    def dest(self, index: int | str, kind: str = "u32", part: int = 0) -> Writer:
+        """Writes an operand in the active lanes or the running waves. Values are converted as by `astype`."""
+        operand = self.operand(index)
+        if operand.file == "null":
+            return lambda w, value: None
+        if operand.file not in ("v", "s"):
+            raise unsupported(f"writing to {self.operands[index] if isinstance(index, int) else index}")
+        write, touched = _register_writer(operand.file == "v", operand.first, kind, operand.half or part)
+        self.writes |= touched
+        return write
+
+    def mask_source(self, index: int | str) -> Reader:
+        """Reads a lane mask as [rows, lanes] booleans."""
+        operand = self.registers(index, count=self.target.lanes // 32)
+        if operand.file == "s":
+            return lambda w: w.lane_flags(operand.first)
+        flags = np.array([int(operand.value) >> lane & 1 for lane in range(self.target.lanes)], bool)
+        return lambda w: w.spread(flags)
+
+    def mask_dest(self, index: int | str) -> Writer:
+        operand = self.registers(index, written=True, count=self.target.lanes // 32)
+        if operand.file == "null":
+            return lambda w, flags: None
+        return lambda w, flags: w.set_lane_flags(operand.first, flags)
+
+
+def _touched(vector: bool, first: int, kind: str, part: int) -> int:
+    width = WIDTHS[kind]
+    half = part * width // 16 % 2 if width < 32 else None
+    return register_bits(vector, first + part * width // 32, max(1, width // 32), half)
+
+
+@lru_cache(maxsize=1 << 14)
+def _register_reader(vector: bool, first: int, kind: str, part: int) -> tuple[Reader, int]:
+    dtype, width = DTYPES[kind], WIDTHS[kind]
+    touched = _touched(vector, first, kind, part)
+    if width <= 32:
+        return itemgetter(view_key(vector, first + part * width // 32, dtype, part % (32 // width))), touched
+    low, high = (view_key(vector, first + 2 * part + k, np.uint32) for k in range(2))
+
+    def read(w: Waves) -> Array:
+        pairs = np.empty((*w[low].shape, 2), np.uint32)
+        pairs[..., 0], pairs[..., 1] = w[low], w[high]
+        return pairs.view(dtype)[..., 0]
+
+    return read, touched
+
+
+@lru_cache(maxsize=1 << 14)
+def _register_writer(vector: bool, first: int, kind: str, part: int) -> tuple[Writer, int]:
+    dtype, width = DTYPES[kind], WIDTHS[kind]
+    touched = _touched(vector, first, kind, part)
+    if width == 64:
+        low, high = (_register_writer(vector, first + k, "u32", 0)[0] for k in range(2))
+
+        def write_pair(w: Waves, value: Array) -> None:
+            pattern = value.astype(dtype).view(np.uint64)
+            low(w, pattern)
+            high(w, pattern >> 32)
+
+        return write_pair, touched
+    register = first + part * width // 32
+    key = view_key(vector, register, dtype, part % (32 // width))
+
+    def write_vector(w: Waves, value: Array) -> None:
+        if w.full:
+            w[key][...] = value
+        else:
+            np.copyto(w[key], value, "unsafe", w.exec)
+
+    def write_scalar(w: Waves, value: Array) -> None:
+        if w.alone:
+            w[key][...] = value
+        else:
+            np.copyto(w[key], value, "unsafe", w.running)
+
+    def write_exec(w: Waves, value: Array) -> None:
+        write_scalar(w, value)
+        w.refresh_exec()
+
+    return write_vector if vector else write_exec if register & ~1 == EXEC else write_scalar, touched
+
+
+@lru_cache(maxsize=1 << 12)
+def _constant(file: str, text: str, kind: str, like: str, part: int, long_literal: bool) -> Array:
+    width = WIDTHS[kind]
+    if "." in text:
+        encoded_as = like if like in FLOATS else "f64" if WIDTHS[like] == 64 else "f32"
+        value = 0.15915494309189532 if text.startswith("0.159") else float(text)
+        pattern = int.from_bytes(np.array(value, DTYPES[encoded_as]).tobytes(), "little")
+    else:
+        pattern = int(text)
+        if file == "aperture" and width < 64:
+            pattern >>= 32
+        elif file == "literal" and not long_literal and 0 <= pattern < 1 << 32:
+            if like == "f64":
+                pattern <<= 32
+            elif like == "i64" and pattern >> 31:
+                pattern -= 1 << 32
+    if width == 32:
+        part = 0  # a packed operand's constant stands for both words
+    return np.array(pattern >> part * width & (1 << width) - 1, DTYPES[f"u{width}"]).view(DTYPES[kind])

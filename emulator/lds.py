@@ -1,0 +1,136 @@
+"""The local data share of each workgroup in a batch."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .instruction import Instruction
+from .memory import item, windows
+from .waves import Array, Waves, rubbish
+
+if TYPE_CHECKING:
+    from .races import RaceChecker
+
+_CACHED_LANES = 1 << 20
+
+
+class Pattern:
+    """The addresses of one LDS access before its offset. Loops repeat them, so what follows from them is kept."""
+
+    def __init__(self, w: Waves, addresses: Array, active: Array, bases: Array) -> None:
+        w.agreed(active, "which lanes access LDS")
+        w.agreed(addresses, "an LDS address", active)
+        self.active = active
+        self.everywhere = bool(active.all())
+        # A negative base may be brought into range by the offset.
+        self.addresses = np.where(active, addresses.astype(np.int32), 0).astype(np.int64)
+        used = self.addresses[active]
+        self.empty = not used.size
+        self.low, self.high = (0, 0) if self.empty else (int(used.min()), int(used.max()))
+        self.alignment = int(np.bitwise_or.reduce(used))
+        self.index = np.where(active, self.addresses - self.low, 0) + bases
+        self.active_index = self.index[active]
+        self.cycles: dict[tuple[int, int], tuple[Array, Array, Array]] = {}
+
+
+class Patterns:
+    """Patterns by their content, in bounded memory. Launches of one kernel share them."""
+
+    def __init__(self) -> None:
+        self.known: dict[tuple[object, ...], Pattern] = {}
+        self.race_free: set[object] = set()
+        self._lanes = 0
+
+    def add(self, key: tuple[object, ...], pattern: Pattern) -> None:
+        self._lanes += pattern.index.size
+        if self._lanes > _CACHED_LANES or len(self.race_free) > 1024:
+            self.known.clear()
+            self.race_free.clear()
+            self._lanes = 0
+        self.known[key] = pattern
+
+
+class Lds:
+    def __init__(self, w: Waves, size: int, waves_per_group: int, banks: int, patterns: Patterns) -> None:
+        self.size = size
+        self.stride = -(-size // 16) * 16
+        self.waves_per_group = waves_per_group
+        groups = w.count // waves_per_group
+        words = np.empty((w.copies, groups, self.stride // 4), np.uint32)
+        words[...] = rubbish(self.stride // 4)[: w.copies, None]
+        self.bytes = words.reshape(-1).view(np.uint8)
+        self.races: RaceChecker | None = None
+        self._bases = (np.arange(w.rows) // waves_per_group * self.stride)[:, None]
+        self._layout = (self.stride, waves_per_group, w.twins)
+        self._banks = banks
+        self._patterns = patterns
+        self._windows: dict[int, Array] = {}
+
+    def pattern(self, w: Waves, addresses: Array, active: Array | None = None) -> Pattern:
+        """For [rows, lanes] 32-bit addresses, in the active lanes unless others are given."""
+        key = (addresses.tobytes(), w.exec_key if active is None else active.tobytes(), self._layout)
+        if (pattern := self._patterns.known.get(key)) is None:
+            pattern = Pattern(w, w.spread(addresses), w.exec if active is None else active, self._bases)
+            self._patterns.add(key, pattern)
+        return pattern
+
+    def load(self, w: Waves, instruction: Instruction, pattern: Pattern, offset: int, size: int) -> Array:
+        """[rows, lanes, size] bytes, of which those of inactive lanes mean nothing."""
+        if pattern.empty:
+            return np.zeros((*w.shape, size), np.uint8)
+        data = self._items(w, pattern, offset, size, "load")[pattern.index]
+        if self.races:
+            self.races.load(instruction, pattern, offset, size, w.selected)
+        return data.view(np.uint8).reshape(*w.shape, size)
+
+    def store(
+        self, w: Waves, instruction: Instruction, pattern: Pattern, offset: int, data: Array, kind: str = "store"
+    ) -> None:
+        """Stores [rows, lanes, size] bytes. `kind` may also be "copy" or "atomic"."""
+        size = data.shape[2]
+        old = new = data.view(item(size))[..., 0]
+        if not pattern.empty:
+            items = self._items(w, pattern, offset, size, "store")
+            if self.races:
+                old = items[pattern.index[: w.count]]
+            if pattern.everywhere:
+                items[pattern.index] = new
+            else:
+                items[pattern.active_index] = new[pattern.active]
+        if self.races:
+            self.races.store(instruction, pattern, offset, size, w.selected, kind, old, new)
+
+    def _items(self, w: Waves, pattern: Pattern, offset: int, size: int, verb: str) -> Array:
+        """The view that a pattern's index applies to, once the access is known to be in bounds."""
+        if pattern.low + offset < 0 or pattern.high + offset + size > self.size:
+            at = pattern.addresses + offset
+            outside = pattern.active & ((at < 0) | (at + size > self.size))
+            reason = f"an LDS {verb} is out of bounds: {size} bytes at {at[outside][0]}, of {self.size} allocated"
+            raise w.trap("bounds", reason, outside)
+        if w.tally:
+            key = (size, offset & 3)
+            if key not in pattern.cycles:
+                pattern.cycles[key] = self._cycles(pattern, offset, size, w.count)
+            w.tally.lds(*pattern.cycles[key])
+        if size not in self._windows:
+            self._windows[size] = windows(self.bytes, size)
+        return self._windows[size][pattern.low + offset :]
+
+    def _cycles(self, pattern: Pattern, offset: int, size: int, waves: int) -> tuple[Array, Array, Array]:
+        """For each wave: cycles, cycles if no banks conflicted, and bytes.
+
+        Consecutive lanes are served together, as many as would fill the banks. Each such group takes as many cycles
+        as its busiest bank has distinct words.
+        """
+        words = -(-size // 4)
+        active = pattern.active[:waves]
+        together = min(active.shape[1], self._banks // (4 if words == 3 else words))
+        touched = (pattern.addresses[:waves, :, None] + offset % 4 >> 2) + np.arange(words)
+        unused = np.iinfo(np.int64).min
+        touched = np.sort(np.where(active[..., None], touched, unused).reshape(-1, together * words), axis=1)
+        distinct = touched != unused
+        distinct[:, 1:] &= touched[:, 1:] != touched[:, :-1]
+        slots = np.arange(len(touched))[:, None] * self._banks + touched % self._banks
+        depth = np.bincount(slots[distinct], minlength=len(touched) * self._banks)
+        cycles = depth.reshape(waves, -1, self._banks).max(axis=2)
+        return cycles.sum(axis=1), (cycles > 0).sum(axis=1), active.sum(axis=1) * size

@@ -1,0 +1,160 @@
+"""The device's address space: the caller's arrays, mapped without copying."""
+
+import ctypes
+import itertools
+from collections.abc import Iterator
+from functools import cache
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from .waves import Array
+
+_SLOT_BITS = 37
+_FIRST_SLOT, _SLOTS = 16, 1 << 47 - _SLOT_BITS  # addresses stay below 2^47, as a GPU's do
+MAX_BUFFER_BYTES = 1 << _SLOT_BITS - 1
+
+
+class AccessError(Exception):
+    """The access at `index` of those asked for is not allowed."""
+
+    def __init__(self, reason: str, index: int) -> None:
+        super().__init__(reason)
+        self.index = index
+
+
+@cache
+def item(size: int) -> np.dtype[Any]:
+    return np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")
+
+
+def windows(data: Array, size: int) -> Array:
+    """A view of bytes in which element i is the `size` bytes from i on, so that one index gathers at any alignment."""
+    return np.ndarray((max(data.size - size + 1, 0),), item(size), data, 0, (1,))
+
+
+class Mapping:
+    """An array in the address space. `address` is that of its first element."""
+
+    def __init__(self, memory: "Memory", slot: int, array: Array, name: str, boundary: int | None) -> None:
+        low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+        self.size = high - low
+        if self.size > MAX_BUFFER_BYTES:
+            raise ValueError(f"{name} spans {self.size} bytes; the emulator maps at most {MAX_BUFFER_BYTES}")
+        before = self.size // 2 if boundary is None else boundary
+        # The host's alignment is kept, so the boundary falls at the last multiple of 16 up to `before`.
+        self.start = (slot << _SLOT_BITS) + (9 << 32) - (before - (low + before) % 16)
+        self.address = self.start + array.ctypes.data - low
+        self.name = name
+        self.writable = array.flags.writeable
+        self.bytes: Array = np.frombuffer((ctypes.c_uint8 * self.size).from_address(low), np.uint8)
+        self._array = array
+        self._steps = _gapped_steps(array)
+        self._windows: dict[int, Array] = {}
+        self._memory = memory
+        self._slot = slot
+
+    def __enter__(self) -> "Mapping":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._memory.slots.get(self._slot) is self:
+            del self._memory.slots[self._slot]
+
+    def items(self, size: int) -> Array:
+        if size not in self._windows:
+            self._windows[size] = windows(self.bytes, size)
+        return self._windows[size]
+
+    def in_gaps(self, offsets: Array, size: int) -> Array | None:
+        """Which accesses touch bytes between the elements of a strided view; None if it has no gaps."""
+        if not self._steps:
+            return None
+        rest = offsets[:, None] + np.arange(0, size, min(size, self._array.itemsize))
+        outside = np.zeros(rest.shape, bool)
+        for stride, length in self._steps:
+            position, rest = np.divmod(rest, stride)
+            outside |= position >= length
+        return (outside | (rest >= self._array.itemsize)).any(axis=1)  # type: ignore[no-any-return]
+
+
+def _gapped_steps(array: Array) -> list[tuple[int, int]]:
+    """The strides and lengths of an array that has gaps, longest stride first. Interleaved axes count as gapless."""
+    steps = sorted((abs(stride), n) for stride, n in zip(array.strides, array.shape, strict=True) if n > 1 and stride)
+    extent, gaps = array.itemsize, False
+    for stride, length in steps:
+        if stride < extent:
+            return []
+        gaps |= stride > extent
+        extent += stride * (length - 1)
+    return steps[::-1] if gaps else []
+
+
+class Memory:
+    """Buffers lie far apart, so that no overrun lands in another, and each lies across a 4 GiB boundary."""
+
+    def __init__(self) -> None:
+        self.slots: dict[int, Mapping] = {}
+        # Slots are used in turn, so that a stale pointer finds nothing.
+        self._turns = itertools.cycle(range(_FIRST_SLOT, _SLOTS))
+
+    def map(self, array: Array, name: str = "a buffer", boundary: int | None = None) -> Mapping:
+        if array.dtype.hasobject:
+            raise ValueError(f"{name} holds Python objects, which a kernel cannot use")
+        for slot in itertools.islice(self._turns, _SLOTS):
+            if slot not in self.slots:
+                self.slots[slot] = Mapping(self, slot, array, name, boundary)
+                return self.slots[slot]
+        raise ValueError(f"the emulator maps at most {_SLOTS - _FIRST_SLOT} buffers at a time")
+
+    def read(self, addresses: Array, size: int) -> Array:
+        """[n, size] bytes from n addresses."""
+        data = np.empty(len(addresses), item(size))
+        for mapping, which, offsets in self.locate(addresses, size, "load"):
+            data[which] = mapping.items(size)[offsets]
+        return data.view(np.uint8).reshape(-1, size)
+
+    def write(self, addresses: Array, data: Array) -> None:
+        """Stores [n, size] bytes, or none of them if one address is wrong."""
+        size = data.shape[1]
+        places = list(self.locate(addresses, size, "store"))
+        for mapping, which, offsets in places:
+            numbers = np.arange(len(addresses))[which]
+            if not mapping.writable:
+                raise AccessError(f"a store to {mapping.name}, which is read-only", numbers[0])
+            if (gaps := mapping.in_gaps(offsets, size)) is not None and gaps.any():
+                reason = f"a store is out of bounds: byte {offsets[gaps][0]} of {mapping.name} is between its elements"
+                raise AccessError(reason, numbers[gaps][0])
+        for mapping, which, offsets in places:
+            mapping.items(size)[offsets] = data.view(item(size))[which, 0]
+
+    def locate(self, addresses: Array, size: int, verb: str) -> Iterator[tuple[Mapping, Array | slice, Array]]:
+        """Each buffer that the accesses touch, which of them do, and their offsets in it."""
+        if not len(addresses):
+            return
+        if mapping := self.slots.get(int(addresses[0]) >> _SLOT_BITS):
+            offsets = addresses - mapping.start
+            if int(offsets.view(np.uint64).max()) <= mapping.size - size:
+                yield mapping, slice(None), offsets
+                return
+        slots = addresses >> _SLOT_BITS
+        for slot in np.unique(slots):
+            which = np.flatnonzero(slots == slot)
+            if (mapping := self.slots.get(int(slot))) is None:
+                address = int(addresses[which[0]]) % (1 << 64)
+                raise AccessError(f"a global {verb} is out of bounds: no buffer is at {address:#x}", which[0])
+            offsets = addresses[which] - mapping.start
+            if (outside := (offsets < 0) | (offsets > mapping.size - size)).any():
+                raise AccessError(
+                    f"a global {verb} is out of bounds: {size} bytes at offset {offsets[outside][0]} of "
+                    f"{mapping.name}, which has {mapping.size}",
+                    which[outside][0],
+                )
+            yield mapping, which, offsets

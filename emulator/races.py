@@ -1,0 +1,216 @@
+"""Finds LDS accesses of different waves that no barrier orders, and reads of copies that are still in flight.
+
+Accesses are logged, and judged together when a barrier opens. The verdict on a set of addresses is kept, so a loop is
+judged once. Two accesses do not race if the values are the same in either order.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .faults import Trap
+from .instruction import Instruction
+from .lds import Lds, Pattern, Patterns
+from .waves import Array, bits_to_flags
+
+_LONGEST_LOG = 4096
+
+
+@dataclass(slots=True, eq=False)
+class _Access:
+    instruction: Instruction
+    pattern: Pattern
+    offset: int
+    size: int
+    waves: int  # those for which no barrier has ordered it yet
+    kind: str  # load, store, copy or atomic
+    old: Array | None = None
+    new: Array | None = None
+    signalled: int = 0  # those whose next barrier will order it
+    flying: int = 0  # those that have not waited for this copy
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return self.pattern.low + self.offset, self.pattern.high + self.offset + self.size
+
+
+class _Cells:
+    """An access as the cells that it touches, a cell being the largest unit that no access splits."""
+
+    def __init__(self, access: _Access, waves: int, count: int, lds: Lds, unit: int) -> None:
+        self.access = access
+        self._where = access.pattern.active[:count] & bits_to_flags(access.waves & waves, count)[:, None]
+        self.rows, self.lanes = np.nonzero(self._where)
+        self._unit = unit
+        starts = access.pattern.index[:count][self._where] + (access.pattern.low + access.offset)
+        self.cells = (starts // unit)[:, None] + np.arange(access.size // unit)
+        self.wave = (1 << self.rows % lds.waves_per_group).astype(np.uint32)[:, None]
+
+    def values(self, items: Array | None) -> Array:
+        assert items is not None
+        return items[: len(self._where)][self._where].view(f"u{self._unit}").reshape(self.cells.shape)
+
+
+class RaceChecker:
+    def __init__(self, lds: Lds, count: int, patterns: Patterns) -> None:
+        self._lds = lds
+        self._count = count
+        self._race_free = patterns.race_free
+        self._log: list[_Access] = []
+        self._flying: list[_Access] = []
+        self._shared = lds.waves_per_group > 1
+        self._limit = _LONGEST_LOG
+
+    def load(self, instruction: Instruction, pattern: Pattern, offset: int, size: int, waves: int) -> None:
+        access = _Access(instruction, pattern, offset, size, waves, "load")
+        for copy in self._flying:
+            self._check_landed(copy, access)
+        self._append(access)
+
+    def store(
+        self,
+        instruction: Instruction,
+        pattern: Pattern,
+        offset: int,
+        size: int,
+        waves: int,
+        kind: str,
+        old: Array,
+        new: Array,
+    ) -> None:
+        access = _Access(instruction, pattern, offset, size, waves, kind, old, new)
+        if kind == "copy":
+            access.flying = waves
+            self._flying.append(access)
+        self._append(access)
+
+    def landed(self, waves: int, outstanding: int) -> None:
+        """All but the latest `outstanding` copies of these waves have been waited for."""
+        for copy, done in _all_but_latest(self._flying, waves, outstanding):
+            copy.flying &= ~done
+        self._flying = [copy for copy in self._flying if copy.flying]
+
+    def signal(self, waves: int, outstanding_stores: int) -> None:
+        """These waves arrive at a barrier, which will publish the stores that they have waited for."""
+        for access in self._log:
+            if not outstanding_stores or access.kind in ("load", "copy"):
+                access.signalled |= waves & ~access.flying
+        if outstanding_stores:
+            stores = [access for access in self._log if access.kind in ("store", "atomic")]
+            for store, done in _all_but_latest(stores, waves, outstanding_stores):
+                store.signalled |= done
+
+    def release(self, waves: int) -> None:
+        """The barrier opens for these whole workgroups."""
+        self.check(waves)
+        for access in self._log:
+            access.waves &= ~(access.signalled & waves)
+        self._log = [access for access in self._log if access.waves]
+
+    def check(self, waves: int) -> None:
+        accesses = [access for access in self._log if access.waves & waves and not access.pattern.empty]
+        spans = [access.span for access in accesses if access.kind != "load"]
+        if not spans:
+            return
+        key = tuple((a.pattern, a.offset, a.size, a.kind, a.waves & waves) for a in accesses)
+        if key in self._race_free:
+            return
+        low, high = min(span[0] for span in spans), max(span[1] for span in spans)
+        accesses = [access for access in accesses if access.span[0] < high and access.span[1] > low]
+        if not self._judge(accesses, waves):
+            self._race_free.add(key)
+
+    def _append(self, access: _Access) -> None:
+        if not self._shared:
+            return
+        self._log.append(access)
+        if len(self._log) > self._limit:
+            # A loop without barriers must not grow the log: of equal accesses, the first and the last stay.
+            self.check((1 << self._count) - 1)
+            keys = [(a.pattern, a.offset, a.size, a.kind, a.waves, a.signalled) for a in self._log]
+            last = {key: position for position, key in enumerate(keys)}
+            first = {key: position for position, key in reversed(list(enumerate(keys)))}
+            kept = sorted({*first.values(), *last.values()})[-_LONGEST_LOG:]
+            self._log = [self._log[position] for position in kept]
+            self._limit = len(self._log) + _LONGEST_LOG
+
+    def _cells(self, accesses: list[_Access], waves: int) -> tuple[list[_Cells], int]:
+        alignment = 8
+        for access in accesses:
+            alignment |= access.pattern.alignment | access.offset | access.size
+        unit = alignment & -alignment
+        return [_Cells(access, waves, self._count, self._lds, unit) for access in accesses], unit
+
+    def _judge(self, accesses: list[_Access], waves: int) -> bool:
+        """Raises for a race. Otherwise says whether values were needed to rule one out."""
+        touches, unit = self._cells(accesses, waves)
+        stores = [touch for touch in touches if touch.access.kind != "load"]
+        writers = np.zeros(self._count // self._lds.waves_per_group * self._lds.stride // unit, np.uint32)
+        for store in stores:
+            np.bitwise_or.at(writers, store.cells, store.wave)
+        contested = [writers[touch.cells] & ~touch.wave != 0 for touch in touches]
+        if not any(flags.any() for flags in contested):
+            return False
+
+        first, final = np.zeros((2, len(writers)), f"u{unit}")
+        atomic, own = np.zeros((2, len(writers)), np.uint32)
+        for store in reversed(stores):
+            first[store.cells] = store.values(store.access.old)
+        for store in stores:
+            if store.access.kind == "atomic":
+                np.bitwise_or.at(atomic, store.cells, store.wave)
+            else:
+                final[store.cells] = store.values(store.access.new)
+        for touch, flags in zip(touches, contested, strict=True):
+            cells = touch.cells
+            if touch.access.kind == "atomic":
+                continue
+            if touch.access.kind == "load":
+                matters = (first[cells] != final[cells]) & (own[cells] & touch.wave == 0)
+            else:
+                matters = touch.values(touch.access.new) != final[cells]
+                np.bitwise_or.at(own, cells, touch.wave)
+            if (racing := flags & (matters | (atomic[cells] & ~touch.wave != 0))).any():
+                raise self._race(touch, racing, stores, unit)
+        return True
+
+    def _race(self, touch: _Cells, racing: Array, stores: list[_Cells], unit: int) -> Trap:
+        at, part = np.argwhere(racing)[0]
+        cell, row = touch.cells[at, part], int(touch.rows[at])
+        other, rows = next(
+            (store, rows)
+            for store in reversed(stores)
+            if len(rows := store.rows[(store.cells == cell).any(axis=1) & (store.rows != row)])
+        )
+        reason = (
+            f"an LDS race at byte {cell * unit % self._lds.stride}: wave {rows[0] % self._lds.waves_per_group} writes "
+            f"it with {other.access.instruction}, and no barrier orders the two (a barrier publishes only the stores "
+            "that were waited for)"
+        )
+        return Trap("race", reason, row, int(touch.lanes[at]), touch.access.instruction)
+
+    def _check_landed(self, copy: _Access, load: _Access) -> None:
+        waves = copy.flying & load.waves
+        if not waves or copy.pattern.empty or copy.span[0] >= load.span[1] or load.span[0] >= copy.span[1]:
+            return
+        key = (copy.pattern, copy.offset, copy.size, load.pattern, load.offset, load.size, waves)
+        if key in self._race_free:
+            return
+        (written, read), _ = self._cells([copy, load], waves)
+        early = np.isin(read.cells * self._count + read.rows[:, None], written.cells * self._count + written.rows[:, None])
+        if early.any():
+            at = np.argwhere(early)[0, 0]
+            reason = f"a missing wait: LDS is read before a wait covers the copy {copy.instruction}"
+            raise Trap("wait", reason, int(read.rows[at]), int(read.lanes[at]))
+        self._race_free.add(key)
+
+
+def _all_but_latest(accesses: list[_Access], waves: int, count: int) -> Iterator[tuple[_Access, int]]:
+    """Each access, with those of `waves` for which it is not among their latest `count`."""
+    # having[k] holds the waves that have met at least k of their own accesses, going backwards.
+    having = [waves] + [0] * count
+    for access in reversed(accesses):
+        yield access, having[count]
+        for k in range(count, 0, -1):
+            having[k] |= having[k - 1] & access.waves

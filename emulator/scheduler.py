@@ -1,0 +1,233 @@
+"""Runs a batch of workgroups. Waves that stand at the same address step together, the lowest address first."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import length_hint
+
+import numpy as np
+
+from .faults import Fault, Trap
+from .instruction import Flow, Instruction
+from .program import Block, Program
+from .target import Mode
+from .waits import Outstanding
+from .waves import Waves, bits_to_flags, flags_to_bits
+
+# Waves may spin on a lock that a wave at a higher address holds, so now and then the order is turned round.
+_TURN, _REVERSED = 2048, 64
+
+Place = tuple[int, Mode]
+
+
+@dataclass(slots=True)
+class _Cohort:
+    """Waves at one address."""
+
+    waves: int
+    histories: dict[Outstanding, int]  # those waves, by what they have not waited for
+    steps: int  # the most that any of them has executed
+
+    def part(self, waves: int) -> "_Cohort":
+        histories = {state: members & waves for state, members in self.histories.items() if members & waves}
+        return _Cohort(self.waves & waves, histories, self.steps)
+
+    def absorb(self, other: "_Cohort") -> None:
+        self.waves |= other.waves
+        self.steps = max(self.steps, other.steps)
+        for state, members in other.histories.items():
+            self.histories[state] = self.histories.get(state, 0) | members
+
+
+class Scheduler:
+    def __init__(
+        self, kernel: str, program: Program, w: Waves, workgroups: Sequence[tuple[int, int, int]], step_limit: int
+    ) -> None:
+        self.executed = 0
+        self._kernel = kernel
+        self._program = program
+        self._w = w
+        self._workgroups = workgroups
+        self._step_limit = step_limit
+        self._waits = program.wait_checker(strict=w.twins, distances=w.tally is not None)
+        self._ready: dict[Place, _Cohort] = {}
+        self._blocked: list[tuple[Place, _Cohort, Instruction]] = []
+        self._arrived = 0  # waves that wait at a barrier
+        self._signalled = 0
+        self._current: Instruction | None = None
+
+    def run(self, entry: Place) -> None:
+        w = self._w
+        everyone = w.live
+        self._ready[entry] = _Cohort(everyone, {self._waits.start: everyone}, 0)
+        try:
+            try:
+                with np.errstate(all="ignore"):
+                    self._run()
+            finally:
+                # A race is the likelier cause of whatever else went wrong after it.
+                if w.lds.races:
+                    w.lds.races.check(everyone)
+        except Trap as trap:
+            raise self._fault(trap) from None
+
+    def _run(self) -> None:
+        w, ready = self._w, self._ready
+        turns = 0
+        while ready:
+            turns += 1
+            place = min(ready) if turns % _TURN < _TURN - _REVERSED else max(ready)
+            cohort = ready.pop(place)
+            if cohort.waves != w.selected:
+                w.select(cohort.waves)
+            block = self._program.block(place)
+            self._account(block, cohort)
+            steps = iter(block.steps)
+            try:
+                for step in steps:
+                    step(w)
+            except Trap:
+                self._current = block.origins[-1 - length_hint(steps)]
+                raise
+            self._current = block.instructions[-1]
+            if cohort.steps > self._step_limit:
+                raise self._too_long(cohort)
+            if block.flow:
+                self._follow(block.flow, (block.end, place[1]), cohort)
+            else:
+                self._enqueue((block.end, place[1]), cohort)
+        if self._blocked:
+            _, cohort, barrier = self._blocked[0]
+            reason = "a barrier never opens: a live wave of the workgroup never signals it"
+            raise Trap("barrier", reason, _first(cohort.waves), instruction=barrier)
+
+    def _account(self, block: Block, cohort: _Cohort) -> None:
+        w = self._w
+        length = len(block.instructions)
+        cohort.steps += length
+        w.clock += length
+        self.executed += length * cohort.waves.bit_count()
+        if w.tally:
+            w.tally.visit(block, cohort.waves)
+        elif not w.twins:
+            return
+        histories: dict[Outstanding, int] = {}
+        for state, members in cohort.histories.items():
+            if block not in state.after:
+                try:
+                    state.after[block] = self._waits.follow(state, block.instructions)
+                except Trap as trap:
+                    trap.row = _first(members)
+                    raise
+            after, distances = state.after[block]
+            histories[after] = histories.get(after, 0) | members
+            if w.tally:
+                w.tally.waited(distances, members)
+        cohort.histories = histories
+
+    def _enqueue(self, place: Place, cohort: _Cohort) -> None:
+        if place in self._ready:
+            self._ready[place].absorb(cohort)
+        else:
+            self._ready[place] = cohort
+
+    def _follow(self, flow: Flow, onward: Place, cohort: _Cohort) -> None:
+        w, races = self._w, self._w.lds.races
+        mode = onward[1]
+        if flow.kind == "branch":
+            taken = cohort.waves
+            if flow.read:
+                taken &= flags_to_bits(w.agreed(flow.read(w), "a branch", w.running))
+            if taken and taken != cohort.waves:
+                self._enqueue(onward, cohort.part(~taken))
+                cohort = cohort.part(taken)
+            self._enqueue((flow.target, mode) if taken else onward, cohort)
+        elif flow.kind in ("jump", "mode"):
+            assert flow.read
+            values = w.agreed(np.broadcast_to(flow.read(w), (w.rows, 1)), "a branch", w.running)[:, 0]
+            for value in set(values[w.running[: w.count, 0]].tolist()):
+                place = (value - w.code_base, mode) if flow.kind == "jump" else (onward[0], Mode(value))
+                self._enqueue(place, cohort.part(flags_to_bits(values == value)))
+        elif flow.kind == "landed":
+            if races:
+                for state, members in cohort.histories.items():
+                    races.landed(members, state.copies)
+            self._enqueue(onward, cohort)
+        elif flow.kind == "end":
+            w.live &= ~cohort.waves
+            if races and w.live:
+                races.landed(cohort.waves, 0)
+                races.signal(cohort.waves, 0)
+            self._open_barriers()
+        else:
+            self._barrier(flow.kind, onward, cohort)
+
+    def _barrier(self, kind: str, onward: Place, cohort: _Cohort) -> None:
+        if kind != "wait":
+            self._signalled |= cohort.waves
+            if races := self._w.lds.races:
+                for state, members in cohort.histories.items():
+                    races.signal(members, state.lds_stores)
+        if kind == "signal" or self._w.lds.waves_per_group == 1:
+            self._enqueue(onward, cohort)
+            return
+        assert self._current
+        self._arrived |= cohort.waves
+        self._blocked.append((onward, cohort, self._current))
+        self._open_barriers()
+
+    def _open_barriers(self) -> None:
+        """Releases each workgroup whose live waves have all arrived. A wave that has ended leaves its barriers."""
+        w = self._w
+        if not self._arrived:
+            return
+        opened = self._whole_groups(self._arrived)
+        if missing := w.live & ~(self._arrived & self._signalled):
+            opened &= ~self._whole_groups(missing)
+        if not opened:
+            return
+        if w.lds.races:
+            w.lds.races.release(opened)
+        self._arrived &= ~opened
+        self._signalled &= ~opened
+        blocked, self._blocked = self._blocked, []
+        for place, cohort, barrier in blocked:
+            if cohort.waves & opened:
+                self._enqueue(place, cohort.part(opened))
+            if cohort.waves & ~opened:
+                self._blocked.append((place, cohort.part(~opened), barrier))
+
+    def _whole_groups(self, waves: int) -> int:
+        """All the waves of the workgroups that have one of these."""
+        count, size = self._w.count, self._w.lds.waves_per_group
+        if size == count or waves.bit_count() == count:
+            return (1 << count) - 1
+        return flags_to_bits(bits_to_flags(waves, count).reshape(-1, size).any(axis=1).repeat(size))
+
+    def _too_long(self, cohort: _Cohort) -> Trap:
+        reason = f"the step limit is reached: a wave has run {self._step_limit} instructions (see GFXFORGE_STEP_LIMIT)"
+        for _, waiting, barrier in self._blocked:
+            if late := cohort.waves & self._whole_groups(waiting.waves):
+                return Trap("barrier", f"this wave never reaches the barrier {barrier}; {reason}", _first(late))
+        return Trap("steps", reason)
+
+    def _fault(self, trap: Trap) -> Fault:
+        w = self._w
+        row = _first(w.selected) if trap.row is None else trap.row
+        lane = int(w.exec[row].argmax()) if trap.lane is None else trap.lane
+        group, wave = divmod(row, w.lds.waves_per_group)
+        instruction = trap.instruction or self._current
+        return Fault(
+            f"{trap}\n  in kernel {self._kernel} on {self._program.target.arch}, instruction {instruction}, "
+            f"workgroup {self._workgroups[group]}, wave {wave}, lane {lane}",
+            trap.kind,
+            kernel=self._kernel,
+            instruction=instruction.text if instruction else None,
+            address=instruction.address if instruction else None,
+            workgroup=self._workgroups[group],
+            wave=wave,
+            lane=lane,
+        )
+
+
+def _first(waves: int) -> int:
+    return (waves & -waves).bit_length() - 1

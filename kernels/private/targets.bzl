@@ -1,0 +1,52 @@
+"""An hsaco target for each kernel of the catalogues, on each architecture."""
+
+load("//hardware:private/platforms.bzl", "ALL_ARCHS", "DEFAULT_ARCHS", "SAMPLED_ARCHS", "arch_row", "has_all")
+load("//kernels:catalogue.bzl", "ATOMS", "ATOM_KERNELS", "PLAIN_KERNELS", "SAMPLE_KERNELS")
+load("//kernels:texture/catalogue.bzl", "TEXTURE_CONTRACT", "TEXTURE_KERNELS")
+load("//toolchain:private/hsaco.bzl", "by_architecture", "hsaco", "hsaco_group")
+
+def _catalogue():
+    """The attributes of each kernel's hsaco targets."""
+    kernels = {kernel.format(atom = atom): [atom] for kernel in ATOM_KERNELS for atom in ATOMS}
+    kernels |= {kernel: [] for kernel in PLAIN_KERNELS}
+    rows = {kernel: dict(kind = "catalogue", requires = requires, no_scratch = True) for kernel, requires in kernels.items()}
+    return rows | {
+        kernel: dict(TEXTURE_CONTRACT, kind = "texture", requires = ["images"], mode = mode)
+        for kernel, mode in TEXTURE_KERNELS.items()
+    }
+
+def _targets(kernels, arch):
+    return ["{}_{}".format(kernel.format(atom = arch_row(arch)["atom"]), arch) for kernel in kernels]
+
+def _kernel(name, kernel, kind, **kwargs):
+    hsaco(
+        name = name,
+        generator = "//tools/actions:compile_" + kind,
+        verifier = "//tools/actions:verify_" + kind,
+        supports_workers = True,
+        arguments = ["--kernel=" + kernel],
+        **kwargs
+    )
+
+def declare_kernels(name, visibility):
+    """Declares `<kernel>_<arch>`, and three groups: what releases hold, `samples`, and `built`, which `//...` builds.
+
+    Args:
+      name: of the first group.
+      visibility: of all these.
+    """
+    released = {
+        arch: _targets(ATOM_KERNELS + PLAIN_KERNELS + (TEXTURE_KERNELS.keys() if has_all(arch, ["images"]) else []), arch)
+        for arch in ALL_ARCHS
+    }
+    samples = {arch: _targets(SAMPLE_KERNELS, arch) for arch in ALL_ARCHS}
+    built = {arch: samples[arch] for arch in SAMPLED_ARCHS} | {arch: released[arch] for arch in DEFAULT_ARCHS}
+    for arch in ALL_ARCHS:
+        for kernel, attributes in _catalogue().items():
+            target = "{}_{}".format(kernel, arch)
+
+            # `//...` meets an incompatible target and skips it, which costs nothing.
+            in_wildcards = target in built.get(arch, []) or (arch in DEFAULT_ARCHS and not has_all(arch, attributes["requires"]))
+            _kernel(target, kernel, arch = arch, tags = [] if in_wildcards else ["manual"], visibility = visibility, **attributes)
+    for group, members in {name: released, "built": built, "samples": samples}.items():
+        hsaco_group(name = group, members = by_architecture(members), tags = ["manual"], visibility = visibility)

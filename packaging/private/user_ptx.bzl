@@ -1,0 +1,88 @@
+"""The repository of a user's PTX, which stays outside the checkout since it often may not be passed on."""
+
+_VARIABLE = "GFXFORGE_PTX_DIR"
+_ALLOWLIST = "allowlist.json"
+_VERSION = 1
+
+# What a file's row may say, with the type of each. `ptx_kernels` describes them.
+_KEYS = {
+    "archs": "list",
+    "entries": "list",
+    "forbidden": "list",
+    "mode": "string",
+    "no_scratch": "bool",
+    "precisions": "list",
+    "recordings": "list",
+    "requires": "list",
+    "wave_size": "int",
+}
+
+_BUILD = """
+load("@gfxforge//:defs.bzl", "hsaco_group", "ptx_kernels")
+
+FILES = {files}
+
+[ptx_kernels(name = name, **arguments) for name, arguments in FILES.items()]
+
+hsaco_group(name = "allowed", members = FILES.keys(), visibility = ["//visibility:public"])
+"""
+
+def _existing(ctx, path, kind):
+    ctx.watch(path)
+    if not path.exists or path.is_dir != (kind == "directory"):
+        fail("the {} {} does not exist".format(kind, path))
+    return path
+
+def _read_allowlist(ctx, path):
+    text = ctx.read(_existing(ctx, path, "allowlist"))
+    document = json.decode(text[max(text.find("{"), 0):] if text.find("{") <= 3 else text, default = None)  # past a BOM
+    if type(document) != "dict" or type(document.get("files")) != "dict" or not document["files"]:
+        fail('{} must be JSON such as {{"version": 1, "files": {{"a.ptx": {{"entries": ["a"]}}}}}}'.format(path))
+    if document.get("version") != _VERSION:
+        fail("{} has version {}, and this gfxforge reads {}".format(path, repr(document.get("version")), _VERSION))
+    for file, row in document["files"].items():
+        if type(row) != "dict" or not row.get("entries"):
+            fail("{}: {} lists no entries".format(path, file))
+        for key, value in row.items():
+            if key not in _KEYS:
+                fail("{}: {} has the unknown key {}; the keys are {}".format(path, file, repr(key), ", ".join(_KEYS)))
+            if type(value) != _KEYS[key]:
+                fail("{}: {} of {} must be of type {}, not {}".format(path, repr(key), file, _KEYS[key], repr(value)))
+    return document["files"]
+
+def _require_entries(ctx, path, entries):
+    """The translator checks this too, but Bazel might first spend minutes on the rest of the release."""
+    declarations = ctx.read(path).split(".entry")[1:]
+    declared = [text[:4096].lstrip().partition("(")[0].partition("\n")[0].strip() for text in declarations]
+    missing = [entry for entry in entries if entry not in declared]
+    if missing:
+        fail("{} has no entry {}; it has {}".format(path, ", ".join(missing), ", ".join(declared) or "none"))
+
+def _link(ctx, folder, file):
+    if file.startswith("/") or ".." in file.split("/"):
+        fail("{}: {} is outside the directory".format(folder.get_child(_ALLOWLIST), file))
+    link = "files/" + file
+    if not ctx.path(link).exists:
+        ctx.symlink(_existing(ctx, folder.get_child(file), "file"), link)
+    return link
+
+def _user_ptx_impl(ctx):
+    example = ctx.path(ctx.attr.example).dirname
+    chosen = ctx.getenv(_VARIABLE)
+    folder = _existing(ctx, ctx.workspace_root.get_child(chosen) if chosen else example, "directory")
+    files = {}
+    for file, row in _read_allowlist(ctx, folder.get_child(_ALLOWLIST)).items():
+        links = {"recordings": [_link(ctx, folder, each) for each in row.get("recordings", [])], "src": _link(ctx, folder, file)}
+        _require_entries(ctx, folder.get_child(file), row["entries"])
+        stem = file[:-len(".ptx")] if file.lower().endswith(".ptx") else file
+        name = "".join([letter if letter.isalnum() or letter in "-_/" else "_" for letter in stem.elems()])
+        if name in files:
+            fail("{} and {} would have one name in the zip".format(files[name]["src"].removeprefix("files/"), file))
+        files[name] = row | links
+    ctx.file("BUILD", _BUILD.format(files = files))
+
+user_ptx = repository_rule(
+    _user_ptx_impl,
+    doc = "`//:allowed` holds the objects that the allowlist in $GFXFORGE_PTX_DIR names.",
+    attrs = {"example": attr.label(doc = "The allowlist to use when the variable is not set.")},
+)

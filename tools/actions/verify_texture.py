@@ -1,0 +1,21 @@
+"""Runs a pass of the texture family in the emulator, against outputs recorded on an NVIDIA GPU."""
+
+from argparse import Namespace
+from functools import partial
+
+from gfxforge.golden.ptx_texture import check_texture
+from gfxforge.golden.release import verification_of
+from gfxforge.kernels.texture import texture_spec
+from gfxforge.runtime.manifest import Entry
+from gfxforge.tools.actions.verifier import serve_verifier
+
+
+def verify(options: Namespace, hsaco: bytes) -> Entry:
+    name = options.kernel
+    verification = verification_of(name, partial(check_texture, name), hsaco)
+    spec = texture_spec(name).fields()
+    return Entry.describe(hsaco, name=name, kind="texture", file=options.path, spec=spec, verification=verification)
+
+
+if __name__ == "__main__":
+    serve_verifier(verify)
