@@ -58,6 +58,11 @@ def control():
     return _words(1024), [_rows(entry, *_buffers("in", "out")) for entry in entries]
 
 
+def libraries():
+    entries = ("block_sort", "groups", "scoped_atomics", "intrinsics")
+    return _words(1024), [_rows(entry, *_buffers("in", "out")) for entry in entries]
+
+
 def images():
     random = np.random.default_rng(3)
     height, width = 9, 13
@@ -171,4 +176,4 @@ def texture_family():
     return arrays, launches
 
 
-PROGRAMS = {program.__name__: program for program in (math, memory, control, images)}
+PROGRAMS = {program.__name__: program for program in (math, memory, control, libraries, images)}

@@ -42,4 +42,9 @@ def record(text, arrays, launches, output):
 if __name__ == "__main__":
     target, *names = sys.argv[1:]
     chosen = [case for case in cases() if not names or case[2].stem in names]
-    sys.exit(max([record(text, *launch, Path(target, path)) for text, launch, path in chosen]))
+    statuses = [record(text, *launch, Path(target, path)) for text, launch, path in chosen]
+    if not names or "image_filters" in names:
+        example, output = ROOT / "examples/ptx/image_filters", Path(target, "examples/ptx/image_filters.npz")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        statuses.append(main(["ptx-record", f"{example}.ptx", "--launches", f"{example}.json", "-o", str(output)]))
+    sys.exit(max(statuses))
