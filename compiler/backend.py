@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cache, cached_property
+from typing import Literal
 
 import llvmlite.binding as llvm
 
@@ -17,6 +18,10 @@ _WAVE_SIZES = {"gfx9": (64,), "gfx12.5": (32,), "ptx": (32,)}
 _VERSION_5 = '!llvm.module.flags = !{!4000000000}\n!4000000000 = !{i32 1, !"amdhsa_code_object_version", i32 500}\n'
 
 
+# "lightly" is for IR that is already in its final shape, but for variables kept in memory and unused values.
+Optimise = bool | Literal["lightly"]
+
+
 class HazardError(RuntimeError):
     """A hazard is left in an object after padding."""
 
@@ -26,7 +31,7 @@ class _Job:
     ir: str
     arch: Arch
     wave_size: int
-    optimise: bool
+    optimise: Optimise
     features: str
 
     def machine(self) -> llvm.TargetMachine:
@@ -50,7 +55,8 @@ class _Job:
             raise ValueError(f"invalid LLVM IR: {error}") from None
         if self.optimise:
             builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-            builder.getModulePassManager().run(module, builder)
+            passes = _light_passes() if self.optimise == "lightly" else builder.getModulePassManager()
+            passes.run(module, builder)
         return module
 
     def assembly(self) -> str:
@@ -88,7 +94,7 @@ class Compiled:
 
 
 def compile_ir(
-    ir: str, arch: Arch, *, wave_size: int | None = None, optimise: bool = True, features: str = ""
+    ir: str, arch: Arch, *, wave_size: int | None = None, optimise: Optimise = True, features: str = ""
 ) -> Compiled:
     """Compiles IR that has no triple or data layout of its own. The same input always gives the same bytes.
 
@@ -101,6 +107,13 @@ def compile_ir(
         raise ValueError(f"{arch} runs waves of {' or '.join(map(str, allowed))} lanes, not {wave_size}")
     job = _Job(ir, arch, wave_size, optimise, features)
     return Compiled(job.binary(), job)
+
+
+def _light_passes() -> llvm.ModulePassManager:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_aggressive_dce_pass()
+    return passes
 
 
 @cache

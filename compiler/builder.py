@@ -39,6 +39,12 @@ def llvm_type(dtype: DType, count: int) -> str:
     return dtype.llvm if count == 1 else f"<{count} x {dtype.llvm}>"
 
 
+def word_type(dtype: DType, count: int) -> tuple[DType, int]:
+    """Narrow elements as whole registers where they fill them: LLVM would carry them one to a register."""
+    fills = dtype.bits in (8, 16) and count * dtype.bits % 32 == 0
+    return (u32, count * dtype.bits // 32) if fills else (dtype, count)
+
+
 def constant(number: float, dtype: DType) -> Value:
     if dtype.kind == "float":
         code = "e" if dtype is f16 else "f"
@@ -135,9 +141,7 @@ class Builder:
         return result
 
     def as_words(self, value: Value) -> Value:
-        """Narrow elements as whole registers where they fill them: LLVM would carry them one to a register."""
-        fills = value.dtype.bits in (8, 16) and value.count * value.dtype.bits % 32 == 0
-        return self.bitcast(value, u32) if fills else value
+        return self.bitcast(value, word_type(value.dtype, value.count)[0])
 
     def gather(self, elements: Sequence[Element]) -> Value:
         """The elements as one operand."""

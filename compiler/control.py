@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from .builder import Value, current
+from .builder import Value, current, word_type
 from .dtypes import DType, boolean
 from .errors import KernelError
 from .layout import SCALAR, Layout
@@ -20,8 +20,10 @@ class Variable:
 
     @classmethod
     def unset(cls, layout: Layout, dtype: DType) -> "Variable":
+        """A variable that holds nothing yet, and so keeps no register busy."""
         variable = cls.__new__(cls)
         variable._declare(layout, dtype)
+        variable._store([variable._nothing] * len(variable._slots))
         return variable
 
     def _declare(self, layout: Layout, dtype: DType) -> None:
@@ -30,15 +32,15 @@ class Variable:
         columns = len(layout.columns.offsets)
         filling = max(layout.pack, 32 // dtype.bits if dtype.bits in (8, 16) else 1)
         self._count = filling if columns % filling == 0 else layout.pack
+        self._nothing = Value("poison", *word_type(dtype, self._count))
         self._slots = [builder.name("%slot") for _ in range(len(layout.rows.offsets) * columns // self._count)]
-        self._stored: Value | None = None
+        space = ", addrspace(5)" if builder.arch.is_amd else ""
+        builder.allocas += [f"{slot} = alloca {self._nothing.type}{space}" for slot in self._slots]
 
     @property
     def value(self) -> Tile:
-        builder, stored = current(), self._stored
-        if stored is None:
-            raise KernelError("this variable is read before anything was assigned to it")
-        loads = [f"load {stored.type}, {_slot_type()} {slot}" for slot in self._slots]
+        builder, stored, pointer = current(), self._nothing, _slot_type()
+        loads = [f"load {stored.type}, {pointer} {slot}" for slot in self._slots]
         values = [builder.effect(load, stored.dtype, stored.count) for load in loads]
         return ungrouped([builder.bitcast(value, self.dtype) for value in values], self.layout)
 
@@ -46,12 +48,11 @@ class Variable:
     def value(self, new: Operand) -> None:
         builder, tile = current(), full(self.layout, new, self.dtype)
         require_type(tile, self.dtype, "the variable's new value")
-        values = [builder.as_words(value) for value in grouped(tile, self._count)]
-        if self._stored is None:
-            self._stored = values[0]
-            space = ", addrspace(5)" if builder.arch.is_amd else ""
-            builder.allocas += [f"{slot} = alloca {values[0].type}{space}" for slot in self._slots]
-        builder.lines += [f"store {value}, {_slot_type()} {slot}" for value, slot in zip(values, self._slots, strict=True)]
+        self._store([builder.as_words(value) for value in grouped(tile, self._count)])
+
+    def _store(self, values: list[Value]) -> None:
+        pointer = _slot_type()
+        current().lines += [f"store {value}, {pointer} {slot}" for value, slot in zip(values, self._slots, strict=True)]
 
 
 def _slot_type() -> str:

@@ -68,7 +68,8 @@ class Pointer:
         """One element at each address, where `live`."""
         require_type(tile, self.dtype, "what is stored through this pointer")
         addresses = self.addresses()
-        _store(full(addresses.layout.broadcast(tile.layout), addresses), full(addresses.layout.broadcast(tile.layout), tile), live)
+        layout = addresses.layout.broadcast(tile.layout)
+        _store(full(layout, addresses), full(layout, tile), live)
 
 
 def _advance(base: Tile, offset: Tile, unit: str) -> Tile:

@@ -226,6 +226,18 @@ def cast(tile: Tile, instruction: str, dtype: DType, pack: int | None = None) ->
     return elementwise(dtype, emit, tile, pack=pack)
 
 
+def in_parts(function: Callable[[Tile], Tile], tile: Tile, most: int) -> Tile:
+    """`function(tile)`, for a few columns at a time: up to `most` elements of each thread. That bounds its registers."""
+    rows, columns, pack = tile.layout.rows, tile.layout.columns, tile.layout.pack
+    step = max(pack, most // len(rows.offsets) // pack * pack)
+    parts = []
+    for start in range(0, len(columns.offsets), step):
+        layout = Layout(rows, Axis(columns.size, columns.offsets[start : start + step], columns.strides), pack)
+        parts.append(full(layout, function(Tile(layout, tile.dtype, [row[start : start + step] for row in tile.held]))))
+    held = [[element for piece in pieces for element in piece] for pieces in zip(*(part.held for part in parts), strict=True)]
+    return Tile(tile.layout, parts[0].dtype, held)
+
+
 def flat(elements: Sequence[Element]) -> Tile:
     """Loose elements as one row, for work that does not care where they belong."""
     return Tile(Layout(columns=Axis(len(elements), tuple(range(len(elements))))), elements[0][0].dtype, [[*elements]])

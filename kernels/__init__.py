@@ -1,0 +1,1 @@
+"""Kernel sources, their specs, and the choice among them."""

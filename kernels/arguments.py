@@ -1,0 +1,123 @@
+"""Run-time arguments that several kernels share. Each record's `of` gives its fields on the host."""
+
+import math
+from collections.abc import Sequence
+from enum import IntEnum
+
+from ..compiler.language import (
+    F32,
+    I32,
+    I64,
+    U32,
+    DType,
+    Operand,
+    Pointer,
+    Record,
+    Tile,
+    Variable,
+    clamp,
+    f32,
+    full,
+    i32,
+    i64,
+    u8,
+    u32,
+    u64,
+    when,
+    where,
+)
+
+
+class Strides(Record):
+    """Of a tensor, in elements. `outer` is the batch of a dense tensor, and the page of a cache."""
+
+    outer: I64
+    head: I64
+    row: I64
+    column: I64
+
+    @staticmethod
+    def of(outer: int, head: int, row: int, column: int) -> dict[str, int]:
+        return {"outer": outer, "head": head, "row": row, "column": column}
+
+
+class Divisor(Record):
+    """Divides numbers from 0 to 2³¹ - 1 by a multiplication, since GPUs have no integer division."""
+
+    value: I32
+    multiplier: U32
+    shift: U32
+
+    @staticmethod
+    def of(value: int) -> dict[str, int]:
+        shift = (value - 1).bit_length()
+        return {"value": value, "multiplier": -(-(1 << 31 + shift) // value), "shift": shift}
+
+    def divide(self, number: Tile) -> tuple[Tile, Tile]:
+        """The quotient and the remainder."""
+        product = (number.to(u32) << 1).to(u64) * self.multiplier
+        quotient = ((product >> 32).to(u32) >> self.shift).to(i32)
+        return quotient, number - quotient * self.value
+
+
+class Encoding(IntEnum):
+    """How a table of numbers is stored."""
+
+    F32 = 0
+    HALF = 1  # the 16-bit type that the kernel computes in
+    BOOLEAN = 2  # true is 0, and false is minus infinity
+
+
+def load_encoded(at: Pointer, encoding: Tile, half: DType, *, booleans: bool = False) -> Tile:
+    numbers = Variable.unset(at.base.layout, f32)
+    with when(encoding == Encoding.F32):
+        numbers.value = at.of(f32).load(constant=True)
+    with when(encoding == Encoding.HALF):
+        numbers.value = at.of(half).load(constant=True).to(f32)
+    if booleans:
+        with when(encoding == Encoding.BOOLEAN):
+            numbers.value = where(at.of(u8).load(constant=True).to(u32) != 0, 0.0, -math.inf)
+    return numbers.value
+
+
+class PerHead(Record):
+    """A number for each sequence and head, from a tensor, or `otherwise` if none was passed. Strides are in bytes."""
+
+    sequence: I64
+    head: I64
+    encoding: I32
+    otherwise: F32
+
+    @staticmethod
+    def of(strides: Sequence[int] = (0, 0), encoding: int = Encoding.F32, otherwise: float = 1.0) -> dict[str, float]:
+        return {"sequence": strides[0], "head": strides[1], "encoding": encoding, "otherwise": otherwise}
+
+    def load(self, tensor: Pointer, sequence: Tile | int = 0, head: Tile | int = 0, half: DType | None = None) -> Tile:
+        """Without `half`, the tensor is float32."""
+        numbers = Variable(full(head.layout, self.otherwise) if isinstance(head, Tile) else self.otherwise)
+        with when(tensor.given):
+            at = tensor.of(u8) + (self.sequence * sequence + self.head * head)
+            numbers.value = at.of(f32).load(constant=True) if half is None else load_encoded(at, self.encoding, half)
+        return numbers.value
+
+
+class Indices(Record):
+    """A vector of 32-bit or 64-bit integers. The stride is in bytes."""
+
+    stride: I64
+    is_64_bit: I32
+
+    @staticmethod
+    def of(stride: int, itemsize: int) -> dict[str, int]:
+        return {"stride": stride, "is_64_bit": itemsize == 8}
+
+    def load(self, tensor: Pointer, index: Tile | int) -> Tile:
+        at = tensor.of(u8) + self.stride * index
+        number = Variable(at.of(i32).load(constant=True).to(i64))
+        with when(self.is_64_bit != 0):
+            number.value = at.of(i64).load(constant=True)
+        return number.value
+
+    def length(self, tensor: Pointer, index: Tile | int, longest: Operand) -> Tile:
+        """Nothing on the host has seen it, so it is held to what the tensors can bear."""
+        return clamp(self.load(tensor, index), 0, longest).to(i32)

@@ -1,0 +1,79 @@
+"""What the specs of the dense, paged and split-KV kernels have in common."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Self
+
+from ..compiler.dtypes import DType
+from ..hardware.arch import Arch
+from . import tuning
+from .spec import Spec, require_one_of
+from .tiling import NoRoomError, Shape, Tiling, all_tilings, ranked
+
+ATOMS = ("wmma", "mfma", "dot2", "mma")
+
+
+@dataclass(frozen=True)
+class TiledSpec(Spec):
+    atom: str
+    dtype: DType  # of the queries
+    head_dim: int  # the largest that it takes
+    # Left out, it comes from the tuning table, or else from an estimate.
+    tiling: Tiling | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        require_one_of("atom", self.atom, ATOMS)
+
+    @property
+    @abstractmethod
+    def shape(self) -> Shape: ...
+
+    @property
+    @abstractmethod
+    def untiled_name(self) -> str: ...
+
+    @property
+    def name(self) -> str:
+        return self.untiled_name + (f"_t{self.tiling}" if self.tiling else "")
+
+    @property
+    def requires(self) -> frozenset[str]:
+        return frozenset({self.atom})
+
+    def check(self, arch: Arch) -> None:
+        super().check(arch)
+        if self.tiling and self.tiling not in self.tilings(arch):
+            raise ValueError(f"{self.untiled_name} cannot be tiled as {self.tiling} on {arch}")
+
+    def tilings(self, arch: Arch) -> list[Tiling]:
+        """All that the spec allows."""
+        return list(all_tilings(self.shape, self.as_arch(arch)))
+
+    def candidates(self, arch: Arch) -> list[Tiling]:
+        """Those that fit, the most promising first."""
+        try:
+            return ranked(self.shape, self.as_arch(arch), self.tilings(arch))
+        except NoRoomError as error:
+            raise NoRoomError(f"{self.name} does not fit: {error}") from None
+
+    def as_arch(self, arch: Arch) -> Arch:
+        """The architecture as this spec uses it: a `dot2` kernel leaves any matrix unit alone."""
+        return arch if self.atom == arch.atom else replace(arch, atom=self.atom, matrix=self.atom)
+
+    def tiling_on(self, arch: Arch) -> Tiling:
+        return self.tiling or _default_tiling(self, arch)
+
+    def waves(self, arch: Arch) -> int:
+        return self.tiling_on(arch).waves
+
+    def tuned_by_user(self, arch: Arch) -> Self:
+        """With the tiling that `gfxforge tune` found on this machine, if it found another than the shipped one."""
+        tiling = tuning.users_table().get((arch.name, self.name))
+        return self if tiling in (None, self.tiling_on(arch)) else replace(self, tiling=tiling)
+
+
+@cache
+def _default_tiling(spec: TiledSpec, arch: Arch) -> Tiling:
+    shipped = tuning.shipped_table()
+    return shipped.get((arch.name, spec.name)) or shipped.get((arch.family, spec.name)) or spec.candidates(arch)[0]
