@@ -67,6 +67,7 @@ class Mode(int):
         """Whether f16 and fp8 results that overflow become the largest finite number."""
         return bool(self >> 23 & 1)
 
-    def with_field(self, offset: int, width: int, value: int) -> "Mode":
-        mask = (1 << width) - 1 << offset
-        return Mode(self & ~mask | value << offset & mask)
+    @property
+    def indexed(self) -> int:
+        """The operands that M0 offsets on gfx9, from the first source (1) to the destination (8)."""
+        return self >> 32

@@ -100,7 +100,8 @@ class Waves(dict[int, Array]):
         self.exec = np.zeros(self.shape, bool)  # the active lanes of the running waves
         self.full = False  # every lane of every live wave is active, so vector writes need no mask
         self.exec_key = b""
-        self.dpp_valid = self.exec
+        self.dpp_valid = self.exec  # the lanes whose DPP source exists
+        self.callee: Array = self.s[0]  # where the latest indirect call goes
 
     def __missing__(self, key: int) -> Array:
         vector, register, dtype, part = _VIEWS[key]

@@ -1,0 +1,45 @@
+"""Finds the decoder of a mnemonic, and refuses whatever no decoder accounts for."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+
+from ..faults import unsupported
+from ..instruction import Instruction, Step
+from .dpp import take_dpp
+
+Decoder = Callable[..., Step | None]
+
+_DECODERS: list[tuple[str, str, Decoder]] = []
+
+
+def decodes(pattern: str, unit: str = "valu") -> Callable[[Decoder], Decoder]:
+    """Registers a function that takes the instruction and the pattern's groups, and returns its step, if any."""
+
+    def register(decoder: Decoder) -> Decoder:
+        _DECODERS.append((pattern, unit, decoder))
+        return decoder
+
+    return register
+
+
+@cache
+def find(name: str) -> tuple[str, Decoder, tuple[str, ...]] | None:
+    for pattern, unit, decoder in _DECODERS:
+        # Most patterns are ruled out by their first letters, and need never be compiled.
+        if pattern[0] in (name[0], "(") and (match := re.fullmatch(pattern, name)):
+            return unit, decoder, match.groups("")
+    return None
+
+
+def decode(i: Instruction) -> Step | None:
+    if (found := find(i.name)) is None:
+        raise unsupported(i.name)
+    i.unit, decoder, groups = found
+    if i.mode.indexed and i.name.startswith("v_") and i.name != "v_mov_b32":
+        raise unsupported(f"{i.name} while register indexing is on")
+    with_dpp = take_dpp(i)
+    step = decoder(i, *groups)
+    if i.modifiers:
+        raise unsupported(f"the modifier {next(iter(i.modifiers))} on {i.name}")
+    return with_dpp(step) if with_dpp and step else step
