@@ -44,11 +44,12 @@ def small_float(name: str, fnuz: bool) -> Any:
 
 
 @cache
-def values_of(dtype: Any) -> Array:
+def values_of(dtype: Any, *, flushed: bool = False) -> Array:
     """The float64 value of every bit pattern of a format of at most 16 bits. A look-up beats NumPy's conversion."""
     size = np.dtype(dtype).itemsize
     with np.errstate(invalid="ignore"):
-        return np.arange(1 << 8 * size).astype(_UNSIGNED[size]).view(dtype).astype(np.float64)
+        values = np.arange(1 << 8 * size).astype(_UNSIGNED[size]).view(dtype).astype(np.float64)
+        return values * (abs(values) >= float(ml_dtypes.finfo(dtype).tiny)) if flushed else values
 
 
 def flush(x: Array) -> Array:
@@ -57,11 +58,11 @@ def flush(x: Array) -> Array:
 
 
 def quiet(x: Array) -> Array:
-    return np.where(x != x, (bits(x) | 1 << np.finfo(x.dtype).nmant - 1).view(x.dtype), x)
+    return np.where(x != x, (bits(x) | 1 << ml_dtypes.finfo(x.dtype).nmant - 1).view(x.dtype), x)
 
 
 def is_signalling(x: Array) -> Array:
-    return (x != x) & (bits(x) & 1 << np.finfo(x.dtype).nmant - 1 == 0)  # type: ignore[no-any-return]
+    return (x != x) & (bits(x) & 1 << ml_dtypes.finfo(x.dtype).nmant - 1 == 0)  # type: ignore[no-any-return]
 
 
 def sum_to_odd(a: Array, b: Array) -> Array:
@@ -96,6 +97,13 @@ def fma(a: Array, b: Array, c: Array) -> Array:
     if a.dtype == np.float64:
         return np.asarray(_libm_fma()(a, b, c), np.float64)
     return sum_to_odd(np.multiply(a, b, dtype=np.float64), wide(c))
+
+
+def fma32(a: Array, b: Array, c: Array) -> Array:
+    """`fma` for f32. Rounding through float64 can only go wrong on a tie, which is rare enough to look for."""
+    total = np.multiply(a, b, dtype=np.float64) + c
+    near: Array = total.astype(np.float32)
+    return fma(a, b, c) if np.count_nonzero((total.view(np.int64) << 36 == 0) & (near != total)) else near
 
 
 def fma_directed(a: Array, b: Array, c: Array, dtype: Any, rounding: int, scale: Array | int = 0) -> Array:

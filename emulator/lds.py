@@ -100,6 +100,12 @@ class Lds:
         if self.races:
             self.races.store(instruction, pattern, offset, size, w.selected, kind, old, new)
 
+    def count_exchange(self, w: Waves) -> None:
+        """An exchange between lanes takes the crossbar for as long as a load of words without conflicts."""
+        assert w.tally
+        cycles = w.running[: w.count, 0] * max(1, w.lanes // self._banks)
+        w.tally.lds(cycles, cycles, np.zeros_like(cycles))
+
     def _items(self, w: Waves, pattern: Pattern, offset: int, size: int, verb: str) -> Array:
         """The view that a pattern's index applies to, once the access is known to be in bounds."""
         if pattern.low + offset < 0 or pattern.high + offset + size > self.size:

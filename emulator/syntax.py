@@ -8,7 +8,7 @@ from .faults import unsupported
 from .waves import EXEC, FLAT_SCRATCH, M0, SCC, TTMP, VCC, XNACK_MASK
 
 SHARED_APERTURE = 1 << 48
-PRIVATE_APERTURE = 2 << 48
+PRIVATE_APERTURE = 1 << 58  # gfx1250 puts the lane in the bits below
 
 _ENCODING = re.compile(r"(?:_e32|_e64)?(_dpp|_sdwa)?$")
 _HIGH_REGISTER = re.compile(r"v(?:\d+|\[\d+:\d+\])(?:\.[lh])? /\*(v.*?)\*/")

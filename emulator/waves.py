@@ -78,6 +78,7 @@ class Waves(dict[int, Array]):
         self.rows = count * self.copies
         self.lanes = target.lanes
         self.shape = (self.rows, self.lanes)
+        self.row_numbers = np.arange(self.rows)[:, None]
         self.memory = memory
         self.tally = tally
         self.scratch_bytes = scratch_bytes

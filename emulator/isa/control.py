@@ -6,6 +6,7 @@ import numpy as np
 
 from ..faults import Trap, unsupported
 from ..instruction import Flow, Instruction, Reader, Step
+from ..syntax import PRIVATE_APERTURE, SHARED_APERTURE
 from ..waves import Array, Waves
 from .operands import combine, mapped
 from .registry import decodes
@@ -171,7 +172,7 @@ def _get_register(i: Instruction) -> Step:
         if "SHADER_CYCLES" in i.text:
             return np.array(w.clock >> (32 if "_HI" in i.text else 0))
         if "MEM_BASES" in i.text:
-            return np.array(1 << 16 | 2)  # the top 16 bits of the two apertures
+            return np.array(SHARED_APERTURE >> 32 | PRIVATE_APERTURE >> 48)
         return np.array(i.mode if register == _MODE_REGISTER else 0)  # no cluster, on the first of everything
 
     if register != _MODE_REGISTER and not re.search(r"SHADER_CYCLES|MEM_BASES|IB_STS2|HW_ID|XCC_ID", i.text):

@@ -27,7 +27,7 @@ def decodes(pattern: str, unit: str = "valu") -> Callable[[Decoder], Decoder]:
 def find(name: str) -> tuple[str, Decoder, tuple[str, ...]] | None:
     for pattern, unit, decoder in _DECODERS:
         # Most patterns are ruled out by their first letters, and need never be compiled.
-        if pattern[0] in (name[0], "(") and (match := re.fullmatch(pattern, name)):
+        if pattern[0] in (name[0], "(", "[") and (match := re.fullmatch(pattern, name)):
             return unit, decoder, match.groups("")
     return None
 
@@ -35,7 +35,8 @@ def find(name: str) -> tuple[str, Decoder, tuple[str, ...]] | None:
 def decode(i: Instruction) -> Step | None:
     if (found := find(i.name)) is None:
         raise unsupported(i.name)
-    i.unit, decoder, groups = found
+    unit, decoder, groups = found
+    i.unit = "salu" if unit == "valu" and i.name.startswith("s_") else unit  # the two share their float decoders
     if i.mode.indexed and i.name.startswith("v_") and i.name != "v_mov_b32":
         raise unsupported(f"{i.name} while register indexing is on")
     with_dpp = take_dpp(i)
