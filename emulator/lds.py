@@ -83,10 +83,27 @@ class Lds:
             self.races.load(instruction, pattern, offset, size, w.selected)
         return data.view(np.uint8).reshape(*w.shape, size)
 
+    def peek(self, w: Waves, pattern: Pattern, size: int) -> Array:
+        """A load that the race checker does not see, for an atomic's first half."""
+        if pattern.empty:
+            return np.zeros((*w.shape, size), np.uint8)
+        return self._items(w, pattern, 0, size, "atomic")[pattern.index].view(np.uint8).reshape(*w.shape, size)
+
     def store(
-        self, w: Waves, instruction: Instruction, pattern: Pattern, offset: int, data: Array, kind: str = "store"
+        self,
+        w: Waves,
+        instruction: Instruction,
+        pattern: Pattern,
+        offset: int,
+        data: Array,
+        kind: str = "store",
+        *,
+        continues: bool = False,
     ) -> None:
-        """Stores [rows, lanes, size] bytes. `kind` may also be "copy" or "atomic"."""
+        """Stores [rows, lanes, size] bytes. `kind` may also be "copy" or "atomic".
+
+        `continues` marks the second part of an instruction, which the wait counter does not count again.
+        """
         size = data.shape[2]
         old = new = data.view(item(size))[..., 0]
         if not pattern.empty:
@@ -98,7 +115,7 @@ class Lds:
             else:
                 items[pattern.active_index] = new[pattern.active]
         if self.races:
-            self.races.store(instruction, pattern, offset, size, w.selected, kind, old, new)
+            self.races.store(instruction, pattern, offset, size, w.selected, kind, old, new, continues)
 
     def count_exchange(self, w: Waves) -> None:
         """An exchange between lanes takes the crossbar for as long as a load of words without conflicts."""

@@ -27,6 +27,7 @@ class _Access:
     kind: str  # load, store, copy or atomic
     old: Array | None = None
     new: Array | None = None
+    continues: bool = False  # the instruction of the access before it
     signalled: int = 0  # those whose next barrier will order it
     flying: int = 0  # those that have not waited for this copy
 
@@ -78,8 +79,9 @@ class RaceChecker:
         kind: str,
         old: Array,
         new: Array,
+        continues: bool,
     ) -> None:
-        access = _Access(instruction, pattern, offset, size, waves, kind, old, new)
+        access = _Access(instruction, pattern, offset, size, waves, kind, old, new, continues)
         if kind == "copy":
             access.flying = waves
             self._flying.append(access)
@@ -212,5 +214,5 @@ def _all_but_latest(accesses: list[_Access], waves: int, count: int) -> Iterator
     having = [waves] + [0] * count
     for access in reversed(accesses):
         yield access, having[count]
-        for k in range(count, 0, -1):
+        for k in range(0 if access.continues else count, 0, -1):
             having[k] |= having[k - 1] & access.waves

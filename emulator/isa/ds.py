@@ -1,0 +1,95 @@
+"""Loads, stores and atomics on LDS."""
+
+import numpy as np
+
+from ..instruction import Instruction, Step
+from ..waves import Array, Waves
+from .atomics import Atomic
+from .registry import decodes
+from .transfer import SIZED, Deliver, collect, deliver, deliver_transposed, size_of
+
+_PAIR = r"(?:2|_2addr)(st64|_stride64|)_(b32|b64)"
+
+
+def _load(i: Instruction, size: int, deliver_to: Deliver) -> Step:
+    i.queues = ("lds",)
+    address, offset = i.source(1), i.number("offset")
+    return lambda w: deliver_to(w, w.lds.load(w, i, w.lds.pattern(w, address(w)), offset, size))
+
+
+@decodes(rf"ds_(?:read|load)_{SIZED}", "lds")
+def _load_plain(i: Instruction, before: str, name: str, after: str) -> Step:
+    return _load(i, size_of(name), deliver(i, name, before + after))
+
+
+@decodes(r"ds_read_(b\d+)_tr_b(\d+)|ds_load_tr(\d+)_(b\d+)", "lds")
+def _load_transposed(i: Instruction, name: str, width: str, newer_width: str, newer_name: str) -> Step:
+    size = size_of(name or newer_name)
+    return _load(i, size, deliver_transposed(i, int(width or newer_width), size))
+
+
+def _offsets(i: Instruction, size: int, far: str) -> list[int]:
+    return [i.number(f"offset{k}") * size * (64 if far else 1) for k in range(2)]
+
+
+@decodes(rf"ds_(?:read|load){_PAIR}", "lds")
+def _load_pair(i: Instruction, far: str, name: str) -> Step:
+    i.queues = ("lds",)
+    address, size, deliver_to = i.source(1), size_of(name), deliver(i, name, "")
+    offsets = _offsets(i, size, far)
+
+    def step(w: Waves) -> None:
+        pattern = w.lds.pattern(w, address(w))
+        deliver_to(w, np.concatenate([w.lds.load(w, i, pattern, offset, size) for offset in offsets], axis=2))
+
+    return step
+
+
+@decodes(rf"ds_(?:write|store)_{SIZED}", "lds")
+def _store(i: Instruction, before: str, name: str, after: str) -> Step:
+    i.queues = ("lds_store",)
+    address, offset, data = i.source(0), i.number("offset"), collect(i, 1, name, before + after)
+    return lambda w: w.lds.store(w, i, w.lds.pattern(w, address(w)), offset, data(w))
+
+
+@decodes(rf"ds_(?:write|store){_PAIR}", "lds")
+def _store_pair(i: Instruction, far: str, name: str) -> Step:
+    i.queues = ("lds_store",)
+    address, offsets = i.source(0), _offsets(i, size_of(name), far)
+    first, second = (collect(i, 1 + k, name) for k in range(2))
+
+    def step(w: Waves) -> None:
+        pattern = w.lds.pattern(w, address(w))
+        w.lds.store(w, i, pattern, offsets[0], first(w))
+        w.lds.store(w, i, pattern, offsets[1], second(w), continues=True)
+
+    return step
+
+
+def lds_atomic(w: Waves, i: Instruction, atomic: Atomic, addresses: Array, active: Array, data: Array) -> Array:
+    """Gives the [rows, lanes, size] bytes that each lane found."""
+    pattern = w.lds.pattern(w, addresses, active)
+    found = w.lds.peek(w, pattern, atomic.size)
+    final = found.copy()
+    if not pattern.empty:
+        found[active], final[active] = atomic.apply(pattern.active_index, found[active], data[active])
+    w.lds.store(w, i, pattern, 0, final, "atomic")
+    return found
+
+
+@decodes(r"ds_((?!b?permute|swizzle|read|load|write_|store_)\w+_(?:[biuf]|bf)(?:16|32|64))", "lds")
+def _atomic(i: Instruction, mnemonic: str) -> Step:
+    i.queues = ("lds_store",)
+    atomic, returns = Atomic(mnemonic), int("_rtn" in mnemonic)
+    name = f"b{8 * atomic.size}"
+    address, offset = i.source(returns), i.number("offset")
+    operands = [collect(i, index, name) for index in range(returns + 1, len(i.operands))]
+    deliver_to = deliver(i, name, "") if returns else None
+
+    def step(w: Waves) -> None:
+        data = np.concatenate([read(w) for read in operands], axis=2)
+        found = lds_atomic(w, i, atomic, address(w) + offset, w.exec, data)
+        if deliver_to:
+            deliver_to(w, found)
+
+    return step
