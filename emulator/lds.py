@@ -11,6 +11,8 @@ from .waves import Array, Waves, rubbish
 if TYPE_CHECKING:
     from .races import RaceChecker
 
+# Hardware drops an access that is out of range, and Triton masks lanes by giving them this address.
+MASKED_ADDRESS = 0x7FFFFFFF
 _CACHED_LANES = 1 << 20
 
 
@@ -20,7 +22,7 @@ class Pattern:
     def __init__(self, w: Waves, addresses: Array, active: Array, bases: Array) -> None:
         w.agreed(active, "which lanes access LDS")
         w.agreed(addresses, "an LDS address", active)
-        self.active = active
+        self.active = active = active & (addresses != MASKED_ADDRESS)
         self.everywhere = bool(active.all())
         # A negative base may be brought into range by the offset.
         self.addresses = np.where(active, addresses.astype(np.int32), 0).astype(np.int64)

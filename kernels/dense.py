@@ -6,6 +6,7 @@ from functools import partial
 
 from ..compiler.language import (
     I32,
+    SCALAR,
     DType,
     Kernel,
     Pointer,
@@ -173,7 +174,7 @@ def attention(
     output, log_sum = result.normalised(descale(v_descale, the.v_descale), sink)
     column, live = v_column + wave.column_block * wave.columns, token < the.q_len
     rows(out.of(spec.out) + column, the.out, the.head_dim_v - column, token, head).store(output.to(spec.out), live)
-    with when(lse.given & (the.head_dim_v - column == the.head_dim_v)):
+    with when(lse.given & (full(SCALAR, column, i32) == 0)):
         (lse.of(f32) + ((batch.to(i64) * the.heads + head) * the.q_len + token)).store(log_sum, live)
 
 

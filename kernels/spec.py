@@ -1,7 +1,7 @@
 """A spec is what is compiled into an object. Everything else is an argument of the launch."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from ..hardware.arch import Arch, get_arch
 if TYPE_CHECKING:
     from ..compiler.backend import Compiled
 
+ATOMS = ("wmma", "mfma", "dot2", "mma")
 HALVES = (f16, bf16)
 FP8 = (e4m3, e5m2, e4m3fnuz, e5m2fnuz)
 DTYPES = {dtype.name: dtype for dtype in HALVES + FP8}
@@ -36,6 +37,10 @@ class Spec(ABC):
     def waves(self, arch: Arch) -> int:
         return 1
 
+    def as_arch(self, arch: Arch) -> Arch:
+        """The architecture as this spec uses it."""
+        return arch
+
     def fields(self) -> dict[str, Any]:
         """As JSON can hold them."""
         return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
@@ -48,10 +53,27 @@ class Spec(ABC):
     def trace(self, arch: Arch | str) -> Traced:
         arch = get_arch(arch)
         self.check(arch)
-        return self.kernel.trace(arch, waves=self.waves(arch), name=self.name, spec=self)
+        return self.kernel.trace(self.as_arch(arch), waves=self.waves(arch), name=self.name, spec=self)
 
     def compile(self, arch: Arch | str) -> "Compiled":
         return self.trace(arch).compile()
+
+
+@dataclass(frozen=True)
+class MatrixSpec(Spec):
+    """Of a kernel that multiplies tiles. A `dot2` one leaves any matrix unit alone."""
+
+    atom: str
+
+    def __post_init__(self) -> None:
+        require_one_of("atom", self.atom, ATOMS)
+
+    @property
+    def requires(self) -> frozenset[str]:
+        return frozenset({self.atom})
+
+    def as_arch(self, arch: Arch) -> Arch:
+        return arch if self.atom == arch.atom else replace(arch, atom=self.atom, matrix=self.atom)
 
 
 @dataclass(frozen=True)
@@ -74,6 +96,11 @@ def shared_bytes(spec: Spec, arch: Arch) -> int:
 def require_one_of(field: str, value: object, allowed: tuple[object, ...]) -> None:
     if value not in allowed:
         raise ValueError(f"{field} must be one of {', '.join(map(str, allowed))}, not {value}")
+
+
+def storage_suffix(dtype: DType, cache: DType, out: DType) -> str:
+    """Names the cache's and the output's types where they are not the queries'."""
+    return f"_kv{cache}" * (cache is not dtype) + f"_o{out}" * (out is not dtype)
 
 
 def _plain(value: object) -> object:

@@ -8,22 +8,15 @@ from typing import Self
 from ..compiler.dtypes import DType
 from ..hardware.arch import Arch
 from . import tuning
-from .spec import Spec, require_one_of
+from .spec import MatrixSpec
 from .tiling import NoRoomError, Shape, Tiling, all_tilings, ranked
 
-ATOMS = ("wmma", "mfma", "dot2", "mma")
-
-
 @dataclass(frozen=True)
-class TiledSpec(Spec):
-    atom: str
+class TiledSpec(MatrixSpec):
     dtype: DType  # of the queries
     head_dim: int  # the largest that it takes
     # Left out, it comes from the tuning table, or else from an estimate.
     tiling: Tiling | None = field(default=None, kw_only=True)
-
-    def __post_init__(self) -> None:
-        require_one_of("atom", self.atom, ATOMS)
 
     @property
     @abstractmethod
@@ -36,10 +29,6 @@ class TiledSpec(Spec):
     @property
     def name(self) -> str:
         return self.untiled_name + (f"_t{self.tiling}" if self.tiling else "")
-
-    @property
-    def requires(self) -> frozenset[str]:
-        return frozenset({self.atom})
 
     def check(self, arch: Arch) -> None:
         super().check(arch)
@@ -56,10 +45,6 @@ class TiledSpec(Spec):
             return ranked(self.shape, self.as_arch(arch), self.tilings(arch))
         except NoRoomError as error:
             raise NoRoomError(f"{self.name} does not fit: {error}") from None
-
-    def as_arch(self, arch: Arch) -> Arch:
-        """The architecture as this spec uses it: a `dot2` kernel leaves any matrix unit alone."""
-        return arch if self.atom == arch.atom else replace(arch, atom=self.atom, matrix=self.atom)
 
     def tiling_on(self, arch: Arch) -> Tiling:
         return self.tiling or _default_tiling(self, arch)

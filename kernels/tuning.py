@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from ..toolchain.storage import home_folder, write_atomically
+from ..toolchain.storage import data_dir, write_atomically
 from .tiling import Tiling
 
 FORMAT_VERSION = 1
@@ -53,7 +53,7 @@ def write_table(path: Path, table: Table) -> None:
 
 
 def users_path() -> Path:
-    return home_folder() / "tuning.json"
+    return data_dir() / "tuning.json"
 
 
 @cache

@@ -93,7 +93,7 @@ class CodeObject:
             metadata = _metadata(elf, data)
             symbols = _symbols(elf)
             kernels = [_kernel(entry, symbols, segments) for entry in metadata["amdhsa.kernels"]]
-            target = metadata["amdhsa.target"].partition("--")[2]
+            target = "".join(metadata["amdhsa.target"].partition("gfx")[1:])  # compilers spell the triple differently
         except CodeObjectError:
             raise
         except KeyError as error:

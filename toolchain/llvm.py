@@ -45,7 +45,9 @@ def assemble(asm: str, arch: Arch, wave_size: int) -> bytes:
 
 def disassemble(hsaco: bytes) -> list[Line]:
     """Every instruction of a code object, in address order."""
-    listing = _run("disassembler", "--disassemble", "--disassemble-zeroes", "-", stdin=hsaco).decode(errors="replace")
+    # Without the feature, gfx12 code that names register halves, as newer compilers emit, does not decode.
+    options = ("--disassemble", "--disassemble-zeroes", "--mattr=+real-true16")
+    listing = _run("disassembler", *options, "-", stdin=hsaco).decode(errors="replace")
     return [
         Line(int(address, 16), text, b"".join(bytes.fromhex(word)[::-1] for word in words.split()))
         for text, address, words in _LINE.findall(listing)

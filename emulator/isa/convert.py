@@ -6,7 +6,6 @@ import ml_dtypes
 import numpy as np
 
 from .. import floats
-from ..faults import unsupported
 from ..floats import DTYPES, FLOATS, WIDTHS, bits, wide
 from ..instruction import Instruction, Reader, Step, Writer
 from ..target import Rounding
@@ -136,15 +135,8 @@ def _from_small(i: Instruction, scaled: str, packed: str, kind: str, name: str) 
 @decodes(rf"v_cvt_scale_pk8_(f32|f16|bf16)_{_SMALL}")
 def _eight_from_small(i: Instruction, kind: str, name: str) -> Step:
     read, powers = i.source(2), floats.values_of(ml_dtypes.float8_e8m0fnu)
-    i.ignore("scale_sel")
-
-    def scale(w: Waves) -> Array:
-        words = w.spread(read(w))
-        if (words != (words[:, :1] & 255) * 0x01010101)[w.exec].any():
-            raise unsupported("scales that differ between bytes or lanes")
-        return powers[words & 255]  # type: ignore[no-any-return]
-
-    return _widen(i, name, 0, _writers(i, kind, 8), scale)
+    lanes = np.arange(i.target.lanes) % 16  # without `scale_sel`, both halves take the lower one's first byte
+    return _widen(i, name, 0, _writers(i, kind, 8), lambda w: powers[w.spread(read(w))[:, lanes] & 255])
 
 
 @decodes(rf"v_cvt_(scalef32_|)pk(8?)_{_SMALL}_(f32|f16|bf16)")

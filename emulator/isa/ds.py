@@ -72,7 +72,8 @@ def lds_atomic(w: Waves, i: Instruction, atomic: Atomic, addresses: Array, activ
     found = w.lds.peek(w, pattern, atomic.size)
     final = found.copy()
     if not pattern.empty:
-        found[active], final[active] = atomic.apply(pattern.active_index, found[active], data[active])
+        used = pattern.active
+        found[used], final[used] = atomic.apply(pattern.active_index, found[used], data[used])
     w.lds.store(w, i, pattern, 0, final, "atomic")
     return found
 

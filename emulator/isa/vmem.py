@@ -102,8 +102,8 @@ def _copy_asynchronously(i: Instruction, direction: str, name: str) -> Step:
     address, place = _address(i, "global", int(inward), 2, size), i.source(int(not inward))
 
     def copy_in(w: Waves) -> None:
-        data = w.twinned(spaces.load_global(w, address(w), w.exec, size))
-        w.lds.store(w, i, w.lds.pattern(w, place(w)), offset, data, "copy")
+        pattern = w.lds.pattern(w, place(w))
+        w.lds.store(w, i, pattern, offset, w.twinned(spaces.load_global(w, address(w), pattern.active, size)), "copy")
 
     def copy_out(w: Waves) -> None:
         spaces.store_global(w, address(w), w.exec, w.lds.load(w, i, w.lds.pattern(w, place(w)), offset, size))

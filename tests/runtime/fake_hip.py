@@ -115,7 +115,7 @@ class FakeHip:
         assert self.thread.mode == abi.CAPTURE_MODE_RELAXED
         padded = np.full(size + 256, 0xCD, np.uint8)
         data = padded[-padded.ctypes.data % 256 :][:size]
-        mapping = self.machines[self.current].map(data)
+        mapping = self.machines[self.current].map(data, boundary=0)  # which keeps the alignment
         out[0] = address = mapping.address
         self.memory[address] = data, mapping
 

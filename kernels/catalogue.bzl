@@ -1,0 +1,54 @@
+"""The kernels that releases hold. Literals only: Starlark loads this file and Python reads it with `ast`.
+
+In a release, `{atom}` is the architecture's best, and `{fp8}` the e4m3 flavour that its users keep caches in.
+"""
+
+ATOMS = ["wmma", "mfma", "dot2"]
+
+FP8_FLAVOURS = ["e4m3", "e4m3fnuz"]
+
+KERNELS = [
+    "attention_{atom}_f16_d64",
+    "attention_{atom}_f16_d96",
+    "attention_{atom}_f16_d128",
+    "attention_{atom}_f16_d160",
+    "attention_{atom}_f16_d192v128",
+    "attention_{atom}_f16_d256",
+    "attention_{atom}_f16_d512",
+    "attention_{atom}_bf16_d64",
+    "attention_{atom}_bf16_d96",
+    "attention_{atom}_bf16_d128",
+    "attention_{atom}_bf16_d160",
+    "attention_{atom}_bf16_d192v128",
+    "attention_{atom}_bf16_d256",
+    "attention_{atom}_bf16_d512",
+    "attention_{atom}_e4m3_d128",
+    "paged_{atom}_f16_d64",
+    "paged_{atom}_f16_d128",
+    "paged_{atom}_bf16_d64",
+    "paged_{atom}_bf16_d128",
+    "paged_{atom}_bf16_d128_kv{fp8}",
+    "decode_{atom}_f16_d64",
+    "decode_{atom}_f16_d128",
+    "decode_{atom}_bf16_d64",
+    "decode_{atom}_bf16_d128",
+    "decode_{atom}_bf16_d128_kv{fp8}",
+    "reduce_f16",
+    "reduce_bf16",
+    "scalar_bf16_d128",
+    "append_f16_kvf16",
+    "append_bf16_kvbf16",
+    "append_bf16_kv{fp8}",
+    "dequant_{fp8}_bf16",
+    "gemm_{atom}_f16",
+]
+
+# What `//...` builds for the families whose whole release it leaves to `//packaging:all_releases`.
+SAMPLE_KERNELS = [
+    "attention_{atom}_f16_d64",
+    "attention_{atom}_bf16_d128",
+    "paged_{atom}_f16_d64",
+    "decode_{atom}_f16_d64",
+    "reduce_f16",
+    "gemm_{atom}_f16",
+]

@@ -1,0 +1,79 @@
+"""Specs by name, and the names that releases hold."""
+
+import re
+from pathlib import Path
+
+from ..hardware.arch import Arch
+from ..hardware.literals import read_literals
+from .cache import Append, Dequantize
+from .dense import Dense
+from .gemm import Gemm
+from .paged import Decode, DecodeTuning, Paged
+from .reduce import Reduce
+from .scalar import Scalar
+from .spec import DTYPES, Spec
+from .tuning import TILING_PATTERN, parse_tiling
+
+_CATALOGUE = read_literals(Path(__file__).with_name("catalogue.bzl"))
+_TYPE = "|".join(DTYPES)
+_NAME = re.compile(
+    rf"(?P<stem>[a-z]+)(?:_(?P<atom>wmma|mfma|dot2|mma))?_(?P<dtype>{_TYPE})(?:_(?P<second>{_TYPE}))?"
+    rf"(?:_d(?P<d>\d{{1,4}})(?:v(?P<dv>\d{{1,4}}))?)?(?P<narrow>_narrow)?(?:_kv(?P<cache>{_TYPE}))?(?:_o(?P<out>{_TYPE}))?"
+    r"(?:_w(?P<waves>\d))?(?P<wide>_(?:no)?wide)?(?P<preg>_(?:no)?preg)?(?P<prefetch>_(?:no)?prefetch)?"
+    rf"(?:_t(?P<tiling>{TILING_PATTERN}))?"
+)
+
+
+def release_names(arch: Arch) -> list[str]:
+    fp8 = "e4m3fnuz" if arch.has("fp8_fnuz") else "e4m3"
+    return [name.format(atom=arch.atom, fp8=fp8) for name in _CATALOGUE["KERNELS"]]
+
+
+def catalogue_names() -> list[str]:
+    """Every name that has a Bazel target. `spec_named` takes others too."""
+    names = (
+        name.format(atom=atom, fp8=fp8)
+        for name in _CATALOGUE["KERNELS"]
+        for atom in _CATALOGUE["ATOMS"]
+        for fp8 in _CATALOGUE["FP8_FLAVOURS"]
+    )
+    return list(dict.fromkeys(names))
+
+
+def spec_named(name: str) -> Spec:
+    wanted = name.strip().lower()
+    match = _NAME.fullmatch(wanted)
+    try:
+        spec = _from_parts(match.groupdict("")) if match else None
+    except ValueError as error:
+        raise ValueError(f"there is no kernel {name!r}: {error}") from None
+    if spec is None or spec.name != wanted:
+        hint = f"did you mean {spec.name}?" if spec else "`gfxforge list` shows the released ones"
+        raise ValueError(f"there is no kernel {name!r}; {hint}")
+    return spec
+
+
+def _from_parts(part: dict[str, str]) -> Spec | None:
+    atom, dtype, head_dim = part["atom"], DTYPES[part["dtype"]], int(part["d"] or 0)
+    cache, out, second = (DTYPES.get(part[key], dtype) for key in ("cache", "out", "second"))
+    tiling = parse_tiling(part["tiling"]) if part["tiling"] else None
+    match part["stem"]:
+        case "attention":
+            return Dense(atom, dtype, head_dim, int(part["dv"] or head_dim), bool(part["narrow"]), tiling=tiling)
+        case "paged":
+            return Paged(atom, dtype, head_dim, cache, out, tiling=tiling)
+        case "decode":
+            flags = ("no" not in part[key] if part[key] else None for key in ("wide", "preg", "prefetch"))
+            tuning = DecodeTuning(int(part["waves"]) if part["waves"] else None, *flags)
+            return Decode(atom, dtype, head_dim, cache, out, tuning, tiling=tiling)
+        case "scalar":
+            return Scalar(dtype, head_dim, cache, out)
+        case "reduce":
+            return Reduce(dtype)
+        case "append":
+            return Append(dtype, cache)
+        case "dequant":
+            return Dequantize(dtype, second)
+        case "gemm":
+            return Gemm(atom)
+    return None
