@@ -1,14 +1,14 @@
 """Tiles: two-dimensional values in registers, with Python's operators. A scalar is a 1 × 1 tile."""
 
 from collections.abc import Callable, Sequence
-from typing import NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias, Union
 
 from .builder import Builder, Element, Value, constant, current, llvm_type
 from .dtypes import DType, boolean, f32, i32, u32
 from .errors import KernelError
 from .layout import SCALAR, Axis, Layout, is_power_of_two, log2
 
-Operand: TypeAlias = "Tile | float"
+Operand: TypeAlias = Union["Tile", float]
 
 # The instruction for floats, signed integers, unsigned integers and booleans.
 _KINDS = {"float": 0, "signed": 1, "unsigned": 2, "bool": 3}

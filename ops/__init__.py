@@ -1,0 +1,20 @@
+"""Attention and KV-cache operations on NumPy arrays and torch tensors. docs/operations.md is their manual."""
+
+from ..kernels.paged import DecodeTuning
+from .cache import append_kv, dequantize_kv
+from .dense import attention
+from .gemm import gemm
+from .paged import unified_attention
+from .sdpa import disable, enable, scaled_dot_product_attention
+
+__all__ = [
+    "DecodeTuning",
+    "append_kv",
+    "attention",
+    "dequantize_kv",
+    "disable",
+    "enable",
+    "gemm",
+    "scaled_dot_product_attention",
+    "unified_attention",
+]

@@ -1,0 +1,120 @@
+"""The small arguments of an operation: numbers, windows, and tables with an entry for each head or sequence."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..compiler.dtypes import DType
+from ..kernels.arguments import Encoding, Indices, PerHead
+from ..runtime.arrays import is_tensor
+from .tensors import Signature, View
+
+_LARGEST_F32 = float(np.finfo(np.float32).max)
+
+
+def number(name: str, value: Any, least: float = -_LARGEST_F32) -> float:
+    try:
+        result = math.nan if isinstance(value, str) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        result = math.nan
+    if not least <= result <= _LARGEST_F32:
+        raise ValueError(f"{name} must be a finite number{' of at least 0' * (least == 0)}, not {value!r}")
+    return result
+
+
+def whole(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ValueError(f"{name} must be an integer, not {value!r}") from None
+
+
+def window_pair(name: str, value: Any) -> tuple[int, int]:
+    try:
+        left, right = (-1, -1) if value is None else map(operator.index, value)
+    except (TypeError, ValueError):
+        left = right = -2
+    if left < -1 or right < -1:
+        raise ValueError(f"{name} must be two integers (left, right), -1 being unbounded; not {value!r}")
+    return left, right
+
+
+def table(name: str, value: Any, like: Any = None) -> Any:
+    """Floats or booleans as a kernel can read them: float32, or the 16-bit type of `like`. Others are converted."""
+    if value is None or type(value) is float:
+        return value
+    if not is_tensor(value):
+        if isinstance(value, int | np.number):
+            return float(value)
+        was_array, value = isinstance(value, np.ndarray), _array(name, value)
+        if not was_array and value.dtype.kind in "iu":
+            return value.astype(np.float32)
+    kind = str(value.dtype).removeprefix("torch.")
+    if kind == "float32" or "float" not in kind:
+        return value
+    if value.dtype.itemsize == 2 and str(getattr(like, "dtype", "")).removeprefix("torch.") == kind:
+        return value
+    with np.errstate(over="ignore"):
+        return value.float() if is_tensor(value) else value.astype(np.float32)
+
+
+def integers(name: str, value: Any) -> Any:
+    if value is None or is_tensor(value):
+        return value
+    array = _array(name, value)
+    return array.astype(np.int64) if not array.size or (array.dtype.kind in "iu" and array.dtype != np.int32) else array
+
+
+def _array(name: str, value: Any) -> Any:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} must be an array, a tensor or a rectangular list of numbers") from None
+
+
+def pointer(value: Any) -> Any:
+    """A plain number travels in the argument block instead."""
+    return None if type(value) is float else value
+
+
+def encoding(view: View, half: DType | None, *, booleans: bool = False) -> Encoding:
+    known = {"float32": Encoding.F32} | ({half.numpy: Encoding.HALF} if half else {})
+    known |= {"bool": Encoding.BOOLEAN} if booleans else {}
+    if view.type_name not in known:
+        raise ValueError(f"{view.name} must hold floats{' or booleans' * booleans}, not {view.type_name}")
+    return known[view.type_name]
+
+
+def per_head(
+    name: str, described: Signature, shape: Sequence[int], half: DType | None = None, otherwise: float = 1.0
+) -> dict[str, float]:
+    """The fields of a `PerHead`, for one number or for a table that broadcasts to [sequences, heads]."""
+    if described is None or isinstance(described, float):
+        return PerHead.of(otherwise=otherwise if described is None else number(name, described))
+    view = View.of(name, described)
+    strides = (0, 0) if math.prod(view.shape) == 1 else view.broadcast_strides(shape)
+    return PerHead.of(strides, encoding(view, half))
+
+
+def index_view(name: str, described: Signature, *axes: str) -> View:
+    view = View.of(name, described, *axes)
+    if view.type_name not in ("int32", "int64"):
+        raise ValueError(f"{name} must be int32 or int64, not {view.type_name}")
+    return view
+
+
+def indices(name: str, described: Signature, length: int, to_match: str) -> dict[str, int]:
+    """The fields of an `Indices`."""
+    if described is None:
+        return Indices.of(0, 4)
+    view = index_view(name, described)
+    view.require_shape((length,), to_match)
+    return Indices.of(view.byte_strides[0], view.itemsize)
+
+
+def require_within(name: str, values: Any, least: int, most: int) -> None:
+    if values is not None and (outside := (values < least) | (values > most)).any():
+        raise ValueError(f"{name} must lie between {least} and {most}, but holds {values[outside].flat[0]}")
