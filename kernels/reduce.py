@@ -29,12 +29,12 @@ from .softmax import Partial, PartialVariable
 from .spec import DTYPES, Spec, require_one_of
 
 COLUMNS = 128  # of one workgroup
-_HEADER = 4  # floats before a segment's values: its maximum and its total, padded to 16 bytes
+HEADER = 4  # floats before a segment's values: its maximum and its total, padded to 16 bytes
 _AT_ONCE = 8  # segments whose loads are in flight together
 
 
 def workspace_bytes(rows: int, segments: int, width: int) -> int:
-    return rows * segments * (_HEADER + width) * 4
+    return rows * segments * (HEADER + width) * 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,19 +47,19 @@ class Workspace:
     width: Tile
 
     def _slot(self, segment: Tile) -> Pointer:
-        return self.memory.of(f32) + (self.row.to(i64) * self.segments + segment) * (self.width + _HEADER)
+        return self.memory.of(f32) + (self.row.to(i64) * self.segments + segment) * (self.width + HEADER)
 
     def store(self, segment: Tile, part: Partial, column: Tile, live: Tile) -> None:
         slot, first = self._slot(segment), live & (column == 0)
         slot.store(part.top, first)
         (slot + 1).store(part.total, first)
-        Rows(slot + (column + _HEADER), self.width - column).store(part.weighted, live)
+        Rows(slot + (column + HEADER), self.width - column).store(part.weighted, live)
 
     def load(self, segment: Tile, column: Tile, layout: Layout) -> Partial:
         """A segment past the last is empty."""
         slot = self._slot(minimum(segment, self.segments - 1))
         top = where(segment < self.segments, slot.load(constant=True), -math.inf)
-        values = Rows(slot + (column + _HEADER), self.width - column).load(layout, zeros_past_width=False)
+        values = Rows(slot + (column + HEADER), self.width - column).load(layout, zeros_past_width=False)
         return Partial(top, (slot + 1).load(constant=True), values)
 
 

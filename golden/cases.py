@@ -1,0 +1,92 @@
+"""Seeded inputs for attention, with NaN wherever a kernel has no business to read or has yet to write."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..compiler.dtypes import DType
+from ..ops import unified_attention
+from ..ops.tensors import numpy_type
+from . import paged_reference
+from .compare import Miss, row_error
+from .reference import Reference
+
+Array = NDArray[Any]
+
+
+class Draws:
+    def __init__(self, seed: int = 0) -> None:
+        self.random = np.random.default_rng(seed)
+
+    def normal(self, dtype: DType | None, *shape: int, deviation: float = 1.0) -> Array:
+        """float32 without a type."""
+        values = self.random.standard_normal(shape, np.float32) * np.float32(deviation)
+        return values if dtype is None else values.astype(numpy_type(dtype.numpy))
+
+
+def poisoned(dtype: DType, *shape: int) -> Array:
+    return np.full(shape, np.nan, numpy_type(dtype.numpy))
+
+
+@dataclass
+class PagedCase:
+    """A server's batch. `arguments` are `unified_attention`'s keywords, but for `out`."""
+
+    arguments: dict[str, Any]
+    out: Array = field(repr=False)
+
+    @classmethod
+    def of(
+        cls,
+        dtype: DType,
+        q_lens: Sequence[int],
+        kv_lens: Sequence[int],
+        *,
+        heads: int,
+        kv_heads: int,
+        head_dim: int,
+        page_size: int = 16,
+        cache: DType | None = None,
+        out: DType | None = None,
+        seed: int = 0,
+        **overrides: Any,
+    ) -> "PagedCase":
+        """Pages are dealt out in a random order, and unused slots hold NaN."""
+        draws, cache = Draws(seed), cache or dtype
+        counts = [-(-length // page_size) for length in kv_lens]
+        free = draws.random.permutation(sum(counts) + 1)
+        k, v = (poisoned(cache, len(free), page_size, kv_heads, head_dim) for _ in range(2))
+        table = np.full((len(counts), max(1, *counts)), free[-1], np.int32)
+        for row, (length, first) in enumerate(zip(kv_lens, np.cumsum([0, *counts]), strict=False)):
+            table[row, : counts[row]] = free[first : first + counts[row]]
+            slots = table[row, np.arange(length) // page_size], np.arange(length) % page_size
+            k[slots], v[slots] = draws.normal(cache, 2, length, kv_heads, head_dim)
+        arguments = {
+            "q": draws.normal(dtype, sum(q_lens), heads, head_dim),
+            "k": k,
+            "v": v,
+            "cu_seqlens_q": np.cumsum([0, *q_lens], dtype=np.int32),
+            "max_seqlen_q": max(q_lens),
+            "seqused_k": np.array(kv_lens, np.int32),
+            "max_seqlen_k": max(kv_lens),
+            "softmax_scale": head_dim**-0.5,
+            "causal": True,
+            "window_size": (-1, -1),
+            "block_table": table,
+            "softcap": 0.0,
+            "q_descale": None,
+            "k_descale": np.array([0.75], np.float32) if cache.is_fp8 else None,
+            "v_descale": np.array([1.3], np.float32) if cache.is_fp8 else None,
+        }
+        return cls(arguments | overrides, poisoned(out or dtype, sum(q_lens), heads, head_dim))
+
+    def reference(self) -> Reference:
+        return paged_reference.unified_attention(**self.arguments)
+
+    def run(self, device: Any, **choices: Any) -> Miss:
+        self.out[...] = np.nan
+        unified_attention(out=self.out, device=device, **self.arguments, **choices)
+        return row_error(self.out, self.reference())
