@@ -73,6 +73,8 @@ def branch(condition: Value, rarely: bool = False) -> Iterator[None]:
     builder.lines.append(f"br {condition}, label %{body}, label %{after}{weights}")
     builder.start_block(body)
     with builder.scope():
+        if rarely:
+            builder.pin_to_scope()
         yield
     builder.lines.append(f"br label %{after}")
     builder.start_block(after)

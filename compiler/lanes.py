@@ -17,9 +17,7 @@ _DPP_ROW_XMASK = 0x160
 
 def thread_index() -> Tile:
     """The thread's index in its workgroup."""
-    builder = current()
-    intrinsic = "amdgcn.workitem.id.x" if builder.arch.is_amd else "nvvm.read.ptx.sreg.tid.x"
-    return Tile.scalar(builder.pure(f"call range(i32 0, {builder.threads}) i32 @llvm.{intrinsic}()", i32))
+    return Tile.scalar(current().thread_index())
 
 
 def wave_index() -> Tile:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, get_args, get_type_hints
 
 from .builder import current
-from .dtypes import DType, f32, i32, i64, u32
+from .dtypes import DType, address, f32, i32, i64, u32
 from .errors import KernelError
 from .tiles import Tile
 
@@ -56,9 +56,12 @@ class Record:
         offset, kind = fields[name]
         if not isinstance(kind, DType):
             return kind(self._pointer, self._offset + offset)
-        place = builder.name()
-        builder.lines.append(f"{place} = getelementptr inbounds i8, {self._pointer}, i64 {self._offset + offset}")
-        space = self._pointer.rpartition(" ")[0]
+        start, place = self._pointer, builder.name()
+        space = start.rpartition(" ")[0]
+        if pinned := builder.pinned_thread:
+            zero = builder.pure(f"and {builder.call('amdgcn.readfirstlane', i32, 1, pinned)}, 4096", i32)
+            start = f"{space} {builder.pure(f'getelementptr inbounds i8, {start}, {zero}', address).text}"
+        builder.lines.append(f"{place} = getelementptr inbounds i8, {start}, i64 {self._offset + offset}")
         load = f"load {kind.llvm}, {space} {place}, align {kind.size}, !invariant.load !{{}}"
         return Tile.scalar(builder.effect(load, kind))
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from ..compiler.language import I32, SCALAR, Record, Tile, column_index, full, i32, maximum, minimum, where
+from ..compiler.language import I32, SCALAR, Record, Tile, column_index, full, i32, maximum, minimum, u32, where
 
 # Lengths stay below this, so it serves as a window's missing bound, and sums of the two stay within 32 bits.
 LONGEST = 1 << 29
@@ -41,8 +41,8 @@ class Keys:
 
     def hide_others(self, scores: Tile, start: Tile) -> Tile:
         """`scores` are those of the keys from `start` on."""
-        column = column_index(scores.layout)
-        return where((column >= self.first - start) & (column <= self.last - start), scores, -math.inf)
+        past_first = column_index(scores.layout) + (start - self.first)  # unsigned, so one comparison checks both ends
+        return where(past_first.to(u32) < maximum(self.last - self.first + 1, 0).to(u32), scores, -math.inf)
 
 
 @dataclass(frozen=True, eq=False)
