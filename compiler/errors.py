@@ -22,3 +22,7 @@ class KernelError(ValueError):
         self.file, self.line = where or kernel_line()
         source = linecache.getline(self.file, self.line).strip()
         super().__init__(f"{self.file}:{self.line}: {message}" + (f"\n    {source}" if source else ""))
+
+
+class LdsBudgetError(KernelError):
+    """A kernel's tiles take more LDS than the architecture has."""

@@ -22,12 +22,12 @@ class Source(ABC):
     dtype: DType
     contiguous: bool  # whether its rows are aligned runs of neighbours, as `Rows` without a step needs
 
-    def look_up(self, first: Tile, offsets: Tile) -> Tile | None:
+    def look_up(self, first: Tile, offsets: Tile) -> Sequence[Tile]:
         """Loads what `rows` will need, such as page numbers. It runs one tile earlier, so that nothing waits for it."""
-        return None
+        return ()
 
     @abstractmethod
-    def rows(self, first: Tile, offsets: Tile, looked_up: Tile | None) -> Rows:
+    def rows(self, first: Tile, offsets: Tile, *looked_up: Tile) -> Rows:
         """Rows `first + offsets`, for a scalar and a column."""
 
 
@@ -58,18 +58,14 @@ class _Stage:
             copies=copies,
             wide=stream.wide,
         )
-        found = self.source.look_up(start, row_index(self.layout))
-        self._looked_up = None if found is None else Variable(found)
+        self._looked_up = [Variable(found) for found in self.source.look_up(start, row_index(self.layout))]
         self.registers = Variable.unset(self.layout, self.source.dtype)
 
     def next_rows(self, first: Tile) -> Rows:
         offsets = row_index(self.layout)
-        if self._looked_up is None:
-            return self.source.rows(first, offsets, None)
-        rows = self.source.rows(first, offsets, self._looked_up.value)
-        following = self.source.look_up(first + self.rows, offsets)
-        assert following is not None
-        self._looked_up.value = following
+        rows = self.source.rows(first, offsets, *(found.value for found in self._looked_up))
+        for variable, found in zip(self._looked_up, self.source.look_up(first + self.rows, offsets), strict=True):
+            variable.value = found
         return rows
 
     def fetch(self, first: Tile) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from .banks import Access, row_strides
 from .builder import Value, current
 from .dtypes import DType, boolean, lds_address
-from .errors import KernelError
+from .errors import KernelError, LdsBudgetError
 from .lanes import thread_index, weigh_bits
 from .layout import Layout, is_power_of_two, log2
 from .memory import WIDEST_ACCESS, Rows
@@ -148,7 +148,7 @@ def shared(
     tile = Shared(shape, dtype, strides, transposed, widest, size, builder.lds_top)
     builder.lds_top += size * copies
     if builder.lds_top > builder.arch.lds_bytes:
-        raise KernelError(
+        raise LdsBudgetError(
             f"this tile of {size * copies} bytes brings the kernel's LDS to {builder.lds_top} bytes, "
             f"and {builder.arch} has {builder.arch.lds_bytes}"
         )

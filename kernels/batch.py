@@ -21,6 +21,7 @@ from ..compiler.language import (
     repeat_while,
     u8,
     u32,
+    u64,
     where,
 )
 from .arguments import Divisor, Indices, PerHead, Strides
@@ -41,8 +42,8 @@ class BatchArguments(Record):
     out: Strides
     extent: Extent
     lengths: Indices
-    table_row: I64  # bytes
-    table_column: I64
+    table_row: I64  # in words, as only the low word of an entry is read
+    table_column: U32
     longest: I32  # the keys that a row of the table has room for
     last_page: U32
     page_size: Divisor
@@ -90,7 +91,7 @@ class Sequence:
         q_len = maximum(first_token(the.extent, starts, index + 1) - start, 0)
         kv_len = the.lengths.length(lengths, index, the.longest)
         band = Band(kv_len - q_len, the.window, Keys.up_to(kv_len))
-        return cls(the, index, start, q_len, band, table.of(u8) + the.table_row * index)
+        return cls(the, index, start, q_len, band, table.of(u32) + the.table_row * index)
 
     def rows(self, tensor: Pointer, strides: Strides, token: Tile, head: Tile) -> Pointer:
         return tensor + (strides.row * (self.start + token) + strides.head * head)
@@ -119,15 +120,18 @@ class CachedRows(Source):
     def __post_init__(self) -> None:
         self.dtype = self.start.dtype
 
-    def look_up(self, first: Tile, offsets: Tile) -> Tile:
+    def look_up(self, first: Tile, offsets: Tile) -> tuple[Tile, Tile]:
+        """Each key's page, and its row there."""
         the = self.sequence.the
-        column, _ = the.page_size.divide(minimum(first + offsets, self.last))
-        return (self.sequence.pages + the.table_column * column.to(u32)).of(u32).load(constant=True)
+        column, row = the.page_size.divide(minimum(first + offsets, self.last))
+        return (self.sequence.pages + the.table_column * column.to(u32)).load(constant=True), row.to(u32)
 
-    def rows(self, first: Tile, offsets: Tile, looked_up: Tile | None) -> Rows:
-        assert looked_up is not None
-        the = self.sequence.the
-        _, row = the.page_size.divide(minimum(first + offsets, self.last))
-        page = minimum(looked_up, the.last_page).to(i64)
-        start = self.start + (self.strides.outer * page + self.strides.row * row.to(u32))
-        return Rows(start, self.width, None if self.contiguous else self.strides.column)
+    def rows(self, first: Tile, offsets: Tile, *looked_up: Tile) -> Rows:
+        page, row = minimum(looked_up[0], self.sequence.the.last_page), looked_up[1]
+        if not self.contiguous:
+            start = self.start + (self.strides.outer * page + self.strides.row * row)
+            return Rows(start, self.width, self.strides.column)
+        # The gate has seen that a page is within reach of 32 bits, which spares most of the multiplications.
+        page_bytes, row_bytes = (stride.to(u32) * self.dtype.size for stride in (self.strides.outer, self.strides.row))
+        offset = page.to(u64) * page_bytes + row * row_bytes
+        return Rows((self.start.of(u8) + offset).of(self.dtype), self.width)

@@ -111,7 +111,7 @@ class _KeyRows(Source):
     def __post_init__(self) -> None:
         self.dtype = self.start.dtype
 
-    def rows(self, first: Tile, offsets: Tile, looked_up: Tile | None) -> Rows:
+    def rows(self, first: Tile, offsets: Tile, *looked_up: Tile) -> Rows:
         start, rows_left = self.start + self.strides.row * first, minimum(self.last - first, offsets.shape[0])
         if not self.contiguous:
             return Rows(start + self.strides.row * minimum(offsets, rows_left), self.width, self.strides.column)

@@ -28,7 +28,7 @@ def wide_loads(problem: Problem, narrowest: DType) -> str | None:
         if getattr(problem, field) % run:
             return f"{field} is {getattr(problem, field)}, and 16-byte loads of {narrowest} need a multiple of {run}"
     if problem.unaligned:
-        return f"the rows of {problem.unaligned} are not contiguous and aligned to 16 bytes"
+        return f"the rows of {problem.unaligned} are not contiguous, aligned to 16 bytes, in order and near each other"
     return None
 
 

@@ -83,7 +83,7 @@ def scalar_attention(
         def cached(tensor: Pointer, strides: Strides, width: Tile, key: Tile) -> Tile:
             source = CachedRows(sequence, tensor.of(spec.cache) + strides.head * kv_head, strides, width, False, key)
             here = full(SCALAR, 0, i32)
-            return source.rows(key, here, source.look_up(key, here)).load(layout).to(f32)
+            return source.rows(key, here, *source.look_up(key, here)).load(layout).to(f32)
 
         for key in loop(visible.first, visible.last + 1):
             product = row_sum(query.to(f32) * cached(k, the.k, the.head_dim, key))

@@ -1,11 +1,13 @@
 """What the specs of the dense, paged and split-KV kernels have in common."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Self
 
 from ..compiler.dtypes import DType
+from ..compiler.errors import LdsBudgetError
 from ..hardware.arch import Arch
 from . import tuning
 from .spec import MatrixSpec
@@ -46,6 +48,16 @@ class TiledSpec(MatrixSpec):
         except NoRoomError as error:
             raise NoRoomError(f"{self.name} does not fit: {error}") from None
 
+    def fitting(self, arch: Arch) -> Iterator[Self]:
+        """The spec with each of its candidates in turn, but for those that padding takes past the chip's LDS."""
+        for tiling in self.candidates(arch):
+            spec = replace(self, tiling=tiling)
+            try:
+                spec.trace(arch)
+            except LdsBudgetError:
+                continue
+            yield spec
+
     def tiling_on(self, arch: Arch) -> Tiling:
         return self.tiling or _default_tiling(self, arch)
 
@@ -54,11 +66,16 @@ class TiledSpec(MatrixSpec):
 
     def tuned_by_user(self, arch: Arch) -> Self:
         """With the tiling that `gfxforge tune` found on this machine, if it found another than the shipped one."""
-        tiling = tuning.users_table().get((arch.name, self.name))
+        table = tuning.users_table()
+        tiling = table.get((arch.name, self.name)) or table.get((arch.family, self.name))
         return self if tiling in (None, self.tiling_on(arch)) else replace(self, tiling=tiling)
 
 
 @cache
 def _default_tiling(spec: TiledSpec, arch: Arch) -> Tiling:
     shipped = tuning.shipped_table()
-    return shipped.get((arch.name, spec.name)) or shipped.get((arch.family, spec.name)) or spec.candidates(arch)[0]
+    if tiling := shipped.get((arch.name, spec.name)) or shipped.get((arch.family, spec.name)):
+        return tiling
+    for tiled in spec.fitting(arch):
+        return tiled.tiling_on(arch)
+    raise NoRoomError(f"{spec.name} does not fit: with padding it needs more than {arch}'s {arch.lds_bytes} bytes of LDS")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from ..toolchain.storage import data_dir, write_atomically
+from ..toolchain.storage import cache_dir, data_dir, write_atomically
 from .tiling import Tiling
 
 FORMAT_VERSION = 1
@@ -44,7 +44,17 @@ def read_table(path: Path) -> Table:
         raise ValueError(f"cannot read the tuning table {path}: {cause}. Mend it or delete it.") from None
 
 
-def write_table(path: Path, table: Table) -> None:
+def update_table(path: Path, changes: Table) -> None:
+    """Keeps the other entries, also those that another process adds meanwhile."""
+    from filelock import FileLock
+
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    with FileLock(cache_dir() / "tuning.lock"):
+        _write_table(path, {**(read_table(path) if path.exists() else {}), **changes})
+    users_table.cache_clear()
+
+
+def _write_table(path: Path, table: Table) -> None:
     tilings: dict[str, dict[str, str]] = {}
     for target, name in sorted(table):
         tilings.setdefault(target, {})[name] = str(table[target, name])

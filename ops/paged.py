@@ -23,6 +23,7 @@ from .tensors import Signature, View, compiling, on_host, signature
 
 CACHE_AXES = ("page", "slot", "head", "column")
 _TALLEST_GRID = 65535
+_NEAR = 1 << 32  # bytes that the kernels span with 32-bit offsets
 
 
 def unified_attention(
@@ -157,6 +158,9 @@ def _plan(
     table = options.index_view("block_table", described[6], "sequence", "page")
     if table.shape[0] < sequences:
         raise ValueError(f"block_table has {table.shape[0]} rows, and seqused_k has {sequences} sequences")
+    if not 0 <= table.byte_strides[1] * table.shape[1] < _NEAR:
+        raise ValueError("a row of block_table must run forwards in memory, over less than 4 GiB")
+    far = [view for view in (k, v) if not (0 <= view.byte_strides[0] < _NEAR > view.byte_strides[1] * page_size >= 0)]
     longest = min(table.shape[1] * page_size, LONGEST - 1) if pages else 0
     problem = PagedProblem(
         dtype=q.dtype(HALVES),
@@ -172,7 +176,7 @@ def _plan(
         q_len=min(max(max_q_len, 0), tokens),
         kv_len=min(max_kv_len, longest),
         window=left if left >= 0 else None,
-        unaligned=next((view.name for view in (q, k, v, out) if not view.aligned), ""),
+        unaligned=next((view.name for view in (q, k, v, out) if not view.aligned or view in far), ""),
     )
     choice = choose_paged(problem, device.arch, kernel, tuning, segments)
 
@@ -194,8 +198,8 @@ def _plan(
         **{view.name: cache_strides(view) for view in (k, v)},
         "extent": {"sequences": sequences, "tokens": tokens, "starts": starts},
         "lengths": options.indices("seqused_k", described[5], sequences, "block_table"),
-        "table_row": table.byte_strides[0],
-        "table_column": table.byte_strides[1],
+        "table_row": table.byte_strides[0] // 4,
+        "table_column": table.byte_strides[1] // 4,
         "longest": longest,
         "last_page": max(pages - 1, 0),
         "page_size": Divisor.of(page_size),

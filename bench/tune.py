@@ -1,0 +1,89 @@
+"""Searches a kernel's tilings: by the cycle model for an architecture, or by the clock on a GPU."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .. import ops
+from ..golden.cases import Draws, PagedCase
+from ..golden.checks import check_object
+from ..hardware.arch import Arch
+from ..kernels.dense import Dense
+from ..kernels.paged import Decode, Paged
+from ..kernels.tiled import TiledSpec
+from ..kernels.tiling import Tiling
+from ..runtime import Device
+from ..runtime.objects import find_object
+from ..toolchain.code_object import CodeObject
+from ..toolchain.inspection import occupancy
+from . import model
+from .counting import counting_device
+
+KEYS = 4096
+_MOST_TRIED = 40
+_AS_GOOD = 1.02  # within this of the best, the estimate's order decides
+_WAVES_TO_HIDE_LATENCY = 2
+
+
+@dataclass(frozen=True)
+class Trial:
+    tiling: Tiling
+    cost: float  # modelled cycles for a row of queries, or measured microseconds
+    waves_per_simd: float = _WAVES_TO_HIDE_LATENCY
+
+
+def best(trials: list[Trial]) -> Trial:
+    """The model cannot see latency, so it may not pay for its figure with occupancy."""
+    enough = min(_WAVES_TO_HIDE_LATENCY, max(trial.waves_per_simd for trial in trials))
+    allowed = [trial for trial in trials if trial.waves_per_simd >= enough]
+    least = min(trial.cost for trial in allowed)
+    return next(trial for trial in allowed if trial.cost <= least * _AS_GOOD)
+
+
+def _without_spills(spec: TiledSpec, arch: Arch) -> Iterator[tuple[TiledSpec, bytes]]:
+    for tiled in itertools.islice(spec.fitting(arch), _MOST_TRIED):
+        code = find_object(arch, tiled)
+        info = CodeObject.parse(code).kernel(tiled.name) if arch.is_amd else None
+        if info is None or not (info.scratch_bytes or info.vgpr_spills or info.sgpr_spills):
+            yield tiled, code
+
+
+def modelled_trials(spec: TiledSpec, arch: Arch, count: int) -> Iterator[Trial]:
+    for tiled, code in itertools.islice(_without_spills(spec, arch), count):
+        waves = occupancy(CodeObject.parse(code).kernel(tiled.name), arch).waves_per_simd
+        yield Trial(tiled.tiling_on(arch), modelled_cycles(tiled, arch), waves)
+
+
+def modelled_cycles(spec: TiledSpec, arch: Arch) -> float:
+    """A CU's cycles for one row of queries over KEYS keys. They grow linearly, so two short runs tell."""
+    tiling = spec.tiling_on(arch)
+    short, longer = (_block_load(spec, arch, tiles * tiling.block_keys) for tiles in (2, 3))
+    return model.cycles(short + (longer - short) * (KEYS / tiling.block_keys - 2), arch) / tiling.block_rows
+
+
+def _block_load(spec: TiledSpec, arch: Arch, keys: int) -> model.Load:
+    device, rows = counting_device(arch), spec.tiling_on(arch).block_rows
+    device.samples = None
+    if isinstance(spec, Dense):
+        shapes = (rows, spec.head_dim), (keys, spec.head_dim), (keys, spec.head_dim_v)
+        ops.attention(*(Draws().normal(spec.dtype, 1, 1, *shape) for shape in shapes), device=device, kernel=spec)
+    else:
+        assert isinstance(spec, Paged)
+        types = {"cache": spec.cache, "out": spec.out}
+        case = PagedCase.of(spec.dtype, [1], [keys], heads=rows, kv_heads=1, head_dim=spec.head_dim, **types)  # type: ignore[arg-type]
+        segments = 1 if isinstance(spec, Decode) else None
+        ops.unified_attention(out=case.out, **case.arguments, device=device, kernel=spec, segments=segments)
+    (launch,) = device.take_log()
+    # A decode's keys are in no cache. In a prefill, other blocks have nearly always read them already.
+    return np.asarray(model.load_of(launch.counts, arch, 1.0 if isinstance(spec, Decode) else 0.0))
+
+
+def measured_trials(spec: TiledSpec, device: Device, count: int) -> Iterator[Trial]:
+    from .device import time_spec
+
+    for tiled, code in itertools.islice(_without_spills(spec, device.arch), count):
+        if not (check := check_object(tiled, code, device)).passed:
+            raise ValueError(f"{tiled.name} gives wrong results on {device}: {check.detail}")
+        yield Trial(tiled.tiling_on(device.arch), time_spec(tiled, device))
