@@ -10,7 +10,7 @@ from ..emulator import Work
 from ..hardware.arch import Arch
 
 UNITS = ("matrix", "vector", "lds", "memory")
-CACHE_BYTES_PER_CLOCK = 64  # for one CU
+CACHE_BYTES_PER_CLOCK = 32  # a CU's share of L2
 _TRANSCENDENTAL_SLOTS = 4
 
 # The cycles that each of UNITS is busy, along the last axis.

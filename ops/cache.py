@@ -40,7 +40,7 @@ def append_kv(
     if compiling():
         from . import torch_ops
 
-        torch_ops.append_kv(k, v, k_cache, v_cache, slots, (positions, cos, sin, k_scale, v_scale), rope, device)
+        torch_ops.append_kv((k, v, k_cache, v_cache), slots, (positions, cos, sin, k_scale, v_scale), rope, device)
         return
     slots, positions = _last_of_each(options.integers("slots", slots)), options.integers("positions", positions)
     tables = [options.table(*named) for named in (("cos", cos), ("sin", sin), ("k_scale", k_scale), ("v_scale", v_scale))]

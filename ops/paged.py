@@ -68,8 +68,6 @@ def unified_attention(
         raise ValueError("mm_prefix_range must be None: bidirectional ranges inside a causal mask are not supported")
     left, right = options.window_pair("window_size", window_size)
     settings = (
-        options.whole("max_seqlen_q", max_seqlen_q),
-        1 << max(options.whole("max_seqlen_k", max_seqlen_k) - 1, 0).bit_length(),  # a hint, rounded to share plans
         options.number("softmax_scale", softmax_scale),
         left,
         0 if causal else right,
@@ -80,8 +78,8 @@ def unified_attention(
     if compiling():
         from . import torch_ops
 
-        batch = cu_seqlens_q, seqused_k, block_table
-        torch_ops.unified_attention(q, k, v, out, batch, tables, settings, device, kernel, tuning, segments)
+        batch, longest = (cu_seqlens_q, seqused_k, block_table), (max_seqlen_q, max_seqlen_k)
+        torch_ops.unified_attention((q, k, v, out), batch, tables, (*longest, *settings), device, kernel, tuning, segments)
         return out
 
     starts = options.integers("cu_seqlens_q", cu_seqlens_q)
@@ -96,7 +94,9 @@ def unified_attention(
         options.table("output_scale", output_scale),
     )
     chosen = select_device(device, q, k, out)
-    plan = _plan(chosen, tuple(map(signature, tensors + tables)), settings, kernel, tuning, segments)
+    # These two are hints. Rounding the second lets the steps of a decode share a plan.
+    hints = options.whole("max_seqlen_q", max_seqlen_q), 1 << (options.whole("max_seqlen_k", max_seqlen_k) - 1).bit_length()
+    plan = _plan(chosen, tuple(map(signature, tensors + tables)), hints + settings, kernel, tuning, segments)
     if not (getattr(starts, "is_cuda", False) and getattr(lengths, "is_cuda", False)):
         _check_tables(on_host(starts), on_host(lengths), on_host(table), plan, left)
     pointers = [tables[index] if wanted else None for index, wanted in enumerate(plan.passes)]

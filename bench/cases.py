@@ -1,0 +1,65 @@
+"""The work that every benchmark measures."""
+
+from dataclasses import dataclass
+
+from ..compiler.dtypes import DType, bf16, e4m3, e4m3fnuz, f16
+from ..hardware.arch import Arch
+
+ARCHITECTURES = ("gfx1030", "gfx1100", "gfx1201", "gfx942", "gfx950", "gfx1250")
+
+
+def half_for(arch: Arch) -> DType:
+    """What a model would run in there."""
+    return bf16 if arch.has("bf16") else f16
+
+
+@dataclass(frozen=True)
+class Prefill:
+    head_dim: int
+    causal: bool
+    heads: int = 32
+    length: int = 4096
+
+    def __str__(self) -> str:
+        return f"prefill d{self.head_dim}{' causal' * self.causal}"
+
+    @property
+    def flops(self) -> int:
+        scores = self.length * (self.length + 1) // 2 if self.causal else self.length**2
+        return 4 * self.heads * scores * self.head_dim
+
+    @property
+    def unique_bytes(self) -> int:
+        return 4 * self.heads * self.length * self.head_dim * 2
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """One step of Qwen3-30B-A3B."""
+
+    batch: int
+    fp8: bool
+    heads: int = 32
+    kv_heads: int = 4
+    head_dim: int = 128
+    length: int = 4096
+    page_size: int = 16
+
+    def __str__(self) -> str:
+        return f"decode b{self.batch} {'fp8' if self.fp8 else 'bf16'}"
+
+    def cache(self, arch: Arch) -> DType:
+        return (e4m3fnuz if arch.has("fp8_fnuz") else e4m3) if self.fp8 else bf16
+
+    @property
+    def flops(self) -> int:
+        return 4 * self.batch * self.heads * self.length * self.head_dim
+
+    @property
+    def unique_bytes(self) -> int:
+        keys = 2 * self.batch * self.kv_heads * self.length * self.head_dim * (1 if self.fp8 else 2)
+        return keys + 2 * self.batch * self.heads * self.head_dim * 2
+
+
+PREFILLS = tuple(Prefill(head_dim, causal) for head_dim in (64, 128) for causal in (False, True))
+DECODINGS = tuple(Decoding(batch, fp8) for batch in (2, 64) for fp8 in (False, True))
