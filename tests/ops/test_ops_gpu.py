@@ -1,0 +1,138 @@
+"""The operations on a real GPU: what the emulator's tests ask, and what is too large or too concurrent for it."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+from gfxforge.golden.compare import LIMITS
+from gfxforge.golden.release import verify_architecture
+from gfxforge.kernels.catalogue import release_names
+from gfxforge.ops import append_kv, attention, disable, enable, unified_attention
+from gfxforge.runtime import open_device
+from tests.ops.dense_behaviour import DenseBehaviour
+from tests.ops.paged_behaviour import WAYS, PagedBehaviour
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU that torch can use")
+
+
+@pytest.fixture(scope="module")
+def device():
+    torch.manual_seed(0)
+    return open_device("cuda:0")
+
+
+class TestOnGpu(DenseBehaviour, PagedBehaviour):
+    pass
+
+
+def normal(*shape, dtype=torch.bfloat16):
+    return torch.randn(shape, device="cuda", dtype=dtype)
+
+
+def assert_right(got, q, k, v):
+    """For query rows that see all these keys."""
+    weights = (q.double() @ k.double().mT * q.shape[-1] ** -0.5).softmax(-1)
+    want, size = weights @ v.double(), (weights**2 @ (v.double() ** 2).sum(-1, keepdim=True)).sqrt()
+    error = (got - want).norm(dim=-1, keepdim=True) / size.maximum(want.norm(dim=-1, keepdim=True))
+    assert error.max() <= LIMITS[str(got.dtype).removeprefix("torch.")]
+
+
+def step(q, new_k, new_v, caches, table, lengths, out, **way):
+    """Appends one token to each sequence, and attends."""
+    last, page = lengths.long() - 1, caches.shape[2]
+    slots = table.gather(1, last[:, None] // page)[:, 0] * page + last % page
+    append_kv(new_k, new_v, *caches, slots)
+    starts = torch.arange(len(q) + 1, device="cuda")
+    settings = table.shape[1] * page, q.shape[2] ** -0.5, True, (-1, -1), table, 0, None, None, None
+    return unified_attention(q, *caches, out, starts, 1, lengths, *settings, **way)
+
+
+def assert_step_right(out, q, new_k, caches, table, lengths):
+    for index, length in enumerate(lengths.tolist()):
+        k, v = (cache[table[index]].flatten(0, 1)[:length].transpose(0, 1) for cache in caches)
+        assert torch.equal(k[:, -1], new_k[index])
+        assert_right(*(rows[index].view(len(k), -1, q.shape[2]) for rows in (out, q)), k, v)
+
+
+def test_every_kernel_of_a_release(device):
+    verdicts = verify_architecture(device, release_names(device.arch))
+    assert [verdict for verdict in verdicts if verdict.status != "passed"] == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_32k_tokens(device, dtype):
+    q, (k, v) = normal(1, 8, 32768, 128, dtype=dtype), normal(2, 1, 1, 32768, 128, dtype=dtype)
+    out = attention(q, k, v, causal="top_left")
+    for token in (0, 127, 128, 20001, 32767):
+        assert_right(out[:, :, token, None], q[:, :, token, None], k[:, :, : token + 1], v[:, :, : token + 1])
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)
+def test_a_cache_past_4_gib(device, way):
+    caches = torch.empty(2, 150_000, 16, 8, 128, dtype=torch.bfloat16, device="cuda")
+    table = (149_999 - 997 * torch.arange(140, device="cuda")).view(2, 70)
+    caches[:, table] = normal(2, 2, 70, 16, 8, 128)
+    q, new, lengths = normal(2, 32, 128), normal(2, 2, 8, 128), torch.tensor([1111, 3], device="cuda")
+    assert_step_right(step(q, *new, caches, table, lengths, torch.empty_like(q), **way), q, new[0], caches, table, lengths)
+
+
+def test_bad_tables_on_the_gpu_write_nothing_out_of_bounds(device):
+    memory = torch.zeros(2, 6, 16, 1, 64, dtype=torch.bfloat16, device="cuda")
+    caches, new = memory[:, 1:5], normal(2, 3, 1, 64)
+    append_kv(*new, *caches, torch.tensor([64, 1 << 40, 3], device="cuda"))
+    assert memory.count_nonzero() == memory[:, 1, 3].count_nonzero() > 0
+    out = torch.zeros(4, 1, 64, dtype=torch.bfloat16, device="cuda")
+    starts, lengths, table = (torch.tensor(x, device="cuda") for x in ([-5, 1, 99], [999, 20], [[-1, 77], [4, 0]]))
+    unified_attention(new[0, :2], *caches, out[1:3], starts, 1, lengths, 32, 1.0, True, None, table, 0, *[None] * 3)
+    assert not out[[0, 3]].any()
+
+
+def test_a_side_stream_and_a_captured_graph(device):
+    caches, table = normal(2, 400, 16, 2, 128), torch.randperm(400, device="cuda").view(2, 200)
+    q, new, lengths = normal(2, 16, 128), normal(2, 2, 2, 128), torch.tensor([3000, 17], device="cuda")
+    dense, out, side = normal(3, 1, 2, 300, 64), torch.empty_like(q), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(50_000_000)
+        q.normal_()  # a launch on any other stream would see the old queries
+        step(q, *new, caches, table, lengths, out)
+    side.synchronize()
+    assert_step_right(out, q, new[0], caches, table, lengths)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step(q, *new, caches, table, lengths, out)
+        dense_out = attention(*dense)
+    for _ in range(2):
+        for tensor in (q, new, dense):
+            tensor.normal_()
+        lengths += 1
+        graph.replay()
+        assert_step_right(out, q, new[0], caches, table, lengths)
+        assert_right(dense_out, *dense)
+
+
+def test_threads(device):
+    def work(length):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            q, k, v = normal(3, 1, 2, length, 64)
+            outs = [attention(q, k, v) for _ in range(300)]
+            assert all(torch.equal(out, outs[0]) for out in outs)
+            assert_right(outs[0], q, k, v)
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(work, range(100, 112)))
+
+
+def test_torch_compile_and_enable(device):
+    q, k, v = normal(3, 2, 4, 100, 64)
+    enable()
+    try:
+        compiled = torch.compile(lambda *x: torch.nn.functional.scaled_dot_product_attention(*x) * 2, fullgraph=True)
+        compiled(q, k, v)
+        before = device.launches
+        assert_right(compiled(q, k, v) / 2, q, k, v)
+        assert device.launches == before + 1
+    finally:
+        disable()
