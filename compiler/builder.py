@@ -190,10 +190,12 @@ class Builder:
         LLVM would hoist all that out of an enclosing loop, however seldom it runs, and spill the hot path's registers
         to make room. It may not move an exchange between lanes, so each lane fetches its index from itself.
         """
+        index = self.thread_index()
         if self.arch.is_amd:
-            controls = "i32 u0xE4", "i32 15", "i32 15", "i1 1"
-            pinned = self.call("amdgcn.update.dpp", i32, 1, "i32 poison", self.thread_index(), *controls, pure=False)
-            self.scopes[-1].pinned_thread = pinned
+            intrinsic, arguments = "amdgcn.update.dpp", f"i32 poison, {index}, i32 u0xE4, i32 15, i32 15, i1 1"
+        else:
+            intrinsic, arguments = "nvvm.shfl.sync.idx.i32", f"i32 -1, {index}, {index}, i32 31"
+        self.scopes[-1].pinned_thread = self.call(intrinsic, i32, 1, arguments, pure=False)
 
     @contextmanager
     def scope(self) -> Iterator[None]:

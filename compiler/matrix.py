@@ -150,7 +150,8 @@ def _from_lds(left: Shared, right: Shared, addend: Tile) -> Tile:
     def steps(first: Tile | int, count: int, total: Tile) -> Tile:
         part, other = left.column_block(first, count * size), right.row_block(first, count * size)
         for index in range(count):
-            total = _multiply(part.column_block(index, size).read(layout), other.row_block(index, size), total)
+            operand = part.column_block(index, size).read(layout, rows_in_turn=len(atom.rows.offsets))
+            total = _multiply(operand, other.row_block(index, size), total)
         return total
 
     if blocks * per_block <= _UNROLLED_INSTRUCTIONS:

@@ -17,6 +17,7 @@ class Read:
     count: int
     moves: tuple[Move, ...]
     emit: Callable[[Builder, Value, DType], list[Value]]
+    rows: int = 1  # how many of a thread's rows it fills, a register of each in turn
 
 
 @dataclass(frozen=True)
@@ -54,20 +55,24 @@ def lane_moves(layout: Layout, transposed: bool, bits: int) -> tuple[Move, ...]:
     return tuple((rows.stride(bit), columns.stride(bit)) for bit in range(bits))
 
 
-def choose_read(builder: Builder, layout: Layout, dtype: DType, transposed: bool, widest: int) -> Read:
-    """The widest way to read that layout from a tile that is stored as it is, or `transposed`."""
+def choose_read(builder: Builder, layout: Layout, dtype: DType, transposed: bool, widest: int, rows: int = 1) -> Read:
+    """The widest way to read that layout from a tile that is stored as it is, or `transposed`.
+
+    With `rows` of 2, it fills the registers of two rows in turn if it can: `mma.sync` takes its left operand so.
+    """
     moves = lane_moves(layout, transposed, log2(builder.threads))
     offsets = layout.columns.offsets
     if dtype.bits == 16 and widest >= 16 and builder.arch.has("transposed_lds"):
         for shuffling in _SHUFFLING[builder.arch.isa]:
             if len(offsets) % shuffling.count:
                 continue
-            slots = [offsets[1 << bit] for bit in range(log2(shuffling.count))]
-            named = {f"s{bit}": (slot, 0) if transposed else (0, slot) for bit, slot in enumerate(slots)}
+            slots = [(0, offsets[1 << bit]) for bit in range(log2(shuffling.count // rows))]
+            slots[1:1] = [(layout.rows.offsets[1], 0)] if rows == 2 else []
+            named = {f"s{bit}": (slot[1], slot[0]) if transposed else slot for bit, slot in enumerate(slots)}
             named |= {f"l{bit}": move for bit, move in enumerate(moves)}
             if all(named[name] == (0, 1 << bit) for bit, name in enumerate(shuffling.position.split())):
                 sources = tuple(named[name] for name in shuffling.source.split())
-                return Read(shuffling.count, sources + moves[len(sources) :], shuffling.emit)
+                return Read(shuffling.count // rows, sources + moves[len(sources) :], shuffling.emit, rows)
     count = 1 if transposed else layout.columns.run(widest // dtype.size)
 
     def emit(builder: Builder, at: Value, dtype: DType) -> list[Value]:

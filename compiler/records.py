@@ -58,7 +58,7 @@ class Record:
             return kind(self._pointer, self._offset + offset)
         start, place = self._pointer, builder.name()
         space = start.rpartition(" ")[0]
-        if pinned := builder.pinned_thread:
+        if builder.arch.is_amd and (pinned := builder.pinned_thread):  # NVIDIA's take no register
             zero = builder.pure(f"and {builder.call('amdgcn.readfirstlane', i32, 1, pinned)}, 4096", i32)
             start = f"{space} {builder.pure(f'getelementptr inbounds i8, {start}, {zero}', address).text}"
         builder.lines.append(f"{place} = getelementptr inbounds i8, {start}, i64 {self._offset + offset}")

@@ -57,12 +57,16 @@ class Shared:
     def column_block(self, index: Tile | int, size: int) -> "Shared":
         return self.T.row_block(index, size).T
 
-    def read(self, layout: Layout) -> Tile:
+    def read(self, layout: Layout, *, rows_in_turn: int = 1) -> Tile:
         self._require_shape(layout)
         builder = current()
-        read = choose_read(builder, layout, self.dtype, self.transposed, self.widest)
-        places = self._places(read.moves, layout.rows.offsets, layout.columns.offsets[:: read.count])
-        return ungrouped([value for at in places for value in read.emit(builder, at, self.dtype)], layout)
+        read = choose_read(builder, layout, self.dtype, self.transposed, self.widest, rows_in_turn)
+        values = []
+        for row in layout.rows.offsets[:: read.rows]:
+            places = self._places(read.moves, [row], layout.columns.offsets[:: read.count])
+            registers = [value for at in places for value in read.emit(builder, at, self.dtype)]
+            values += [value for turn in range(read.rows) for value in registers[turn :: read.rows]]
+        return ungrouped(values, layout)
 
     def write(self, tile: Tile) -> None:
         require_type(tile, self.dtype, "what is written to this LDS tile")

@@ -105,7 +105,7 @@ def attend(
             with when(by_any.meets(start, tiling.keys)):
                 k = k_tile.row_block(wave.key_block, tiling.keys)  # [keys, d]
                 v = v_tile.row_block(wave.key_block, tiling.keys).column_block(wave.column_block, wave.columns)
-                p = softmax.weights(mma(q, k.T), by_all.holds(start, tiling.keys), partial(to_scores, start))
+                p = softmax.weights(partial(mma, q, k.T), by_all.holds(start, tiling.keys), partial(to_scores, start))
                 softmax.weighted.value = mma(hand_over(p), v, softmax.weighted.value)  # [rows, columns]
     return _merged_across_waves(softmax.partial(), tiling)
 

@@ -16,6 +16,7 @@ from ..compiler.language import (
     exp,
     exp2,
     f16,
+    f32,
     fma,
     fold_rows,
     full,
@@ -98,7 +99,7 @@ class OnlineSoftmax:
     """
 
     def __init__(self, scores: Layout, values: Layout, dtype: DType, scale: Tile) -> None:
-        self._dtype = dtype
+        self._scores, self._dtype = scores, dtype
         self._headroom = float(_F16_HEADROOM if dtype is f16 else 0)
         self._slope = scale * LOG2_E
         self._top = Variable(full(Layout(rows=scores.rows), -math.inf))
@@ -106,22 +107,23 @@ class OnlineSoftmax:
         self._total = Variable(_lane_sums(full(scores, 0.0)))
         self.weighted = Variable(full(values, 0.0))
 
-    def weights(self, products: Tile, plain: Tile, to_scores: Callable[[Tile], Tile]) -> Tile:
+    def weights(self, products: Callable[[], Tile], plain: Tile, to_scores: Callable[[Tile], Tile]) -> Tile:
         """P for a tile of Q Kᵀ, to be multiplied by V and added to `weighted`.
 
-        `plain` says that `to_scores` would do no more than scale them.
+        `plain` says that `to_scores` would do no more than scale the products. A tile that is redone computes them
+        again, which spares the usual path the registers to keep them.
         """
-        p, sums = Variable.unset(products.layout, self._dtype), Variable.unset(self._total.layout, products.dtype)
+        p, sums = Variable.unset(self._scores, self._dtype), Variable.unset(self._total.layout, f32)
 
         def keep(weights: Tile) -> None:
             p.value, sums.value = narrow_quickly(weights, self._dtype), _lane_sums(weights)
 
         done = Variable(plain & self._has_top.value)
         with when(done.value):
-            keep(exp2(fma(products, self._slope, fma(self._top.value, -LOG2_E, self._headroom))))
+            keep(exp2(fma(products(), self._slope, fma(self._top.value, -LOG2_E, self._headroom))))
             done.value = ~wave_any(~(sums.value <= _LARGEST_WEIGHT))
         with when(~done.value, rarely=True):
-            scores = to_scores(products)
+            scores = to_scores(products())
             keep(exp2(fma(scores - self._raise_top(row_max(scores)), LOG2_E, self._headroom)))
         self._total.value = self._total.value + sums.value
         return p.value
