@@ -16,7 +16,8 @@ from .tiling import DECODE_ROWS
 
 KERNELS = ("decode", "paged", "scalar")
 MOST_SEGMENTS = 64
-_WORKGROUPS_PER_CU = 4  # enough to hide the latency of memory
+_WORKGROUPS_PER_CU = 4
+_WAVES_PER_CU = 8  # that many tiles in flight hide the latency of memory
 _SHORTEST_SEGMENT = 128  # keys; below that, merging costs more than splitting gains
 
 
@@ -90,7 +91,7 @@ def choose_paged(
     if isinstance(spec, Scalar):
         return Choice((Launch.of(spec, arch, problem.heads, problem.tokens),), reason, lost)
     tiling = spec.tiling_on(arch)
-    segments = segments or (_segments(problem, arch) if isinstance(spec, Decode) else 1)
+    segments = segments or (_segments(problem, arch, tiling.waves) if isinstance(spec, Decode) else 1)
     blocks = problem.tokens * problem.ratio // tiling.block_rows + problem.sequences
     launches = [Launch.of(spec, arch, problem.kv_heads * tiling.parts, blocks, segments)]
     if segments > 1:
@@ -133,8 +134,9 @@ def _visible_keys(problem: PagedProblem) -> int:
     return problem.kv_len if problem.window is None else min(problem.kv_len, problem.window + DECODE_ROWS)
 
 
-def _segments(problem: PagedProblem, arch: Arch) -> int:
+def _segments(problem: PagedProblem, arch: Arch, waves: int) -> int:
     """As many as fill the chip, while each keeps enough keys to be worth merging."""
     workgroups = problem.kv_heads * max(problem.sequences, _ceil(problem.tokens * problem.ratio, DECODE_ROWS), 1)
     affordable = _visible_keys(problem) // _SHORTEST_SEGMENT
-    return 1 if affordable <= 2 else min(_ceil(_WORKGROUPS_PER_CU * arch.cus, workgroups), affordable, MOST_SEGMENTS)
+    wanted = max(1, round(_WAVES_PER_CU * arch.cus / (workgroups * waves)))
+    return 1 if affordable <= 2 else min(wanted, affordable, MOST_SEGMENTS)

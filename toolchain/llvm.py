@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 import subprocess
 import sys
 from functools import cache
@@ -16,6 +17,7 @@ TRIPLE = "amdgcn-amd-amdhsa"
 LOCK = Path(__file__).with_name("llvm.conda.lock")
 
 _PROGRAMS = {"linker": "ld.lld", "assembler": "llvm-mc-22", "disassembler": "llvm-objdump-22"}
+_SET_VGPR_MSB, _NOP = 0xBF860000, 0xBF800000
 # objdump prints `text // ADDRESS: WORD WORD`, with single bytes for what is left at the end of a section.
 _LINE = re.compile(r"^\t(.*?) *// ([0-9A-F]{8,}):((?: [0-9A-F]{8}\b| [0-9A-F]{2}\b)+)", re.MULTILINE)
 
@@ -45,6 +47,19 @@ def assemble(asm: str, arch: Arch, wave_size: int) -> bytes:
 
 def disassemble(hsaco: bytes) -> list[Line]:
     """Every instruction of a code object, in address order."""
+    lines = _objdump(hsaco)
+    # On gfx1250, an immediate write to MODE also selects the high registers, from bits 12 to 19 of its constant.
+    # LLVM relies on that, and its disassembler follows only `s_set_vgpr_msb`, so it is shown one in that place.
+    writes = {line.address: line for line in lines if line.text.startswith("s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE")}
+    if not writes or not any(line.text.startswith("s_set_vgpr_msb") for line in lines):
+        return lines
+    for line in writes.values():
+        banks = int.from_bytes(line.encoding[4:], "little") >> 12 & 0xFF  # the destination's first, here and last there
+        hsaco = hsaco.replace(line.encoding, struct.pack("<II", _SET_VGPR_MSB | banks >> 2 | (banks & 3) << 6, _NOP))
+    return [writes.get(line.address, line) for line in _objdump(hsaco) if line.address - 4 not in writes]
+
+
+def _objdump(hsaco: bytes) -> list[Line]:
     # Without the feature, gfx12 code that names register halves, as newer compilers emit, does not decode.
     options = ("--disassemble", "--disassemble-zeroes", "--mattr=+real-true16")
     listing = _run("disassembler", *options, "-", stdin=hsaco).decode(errors="replace")

@@ -169,7 +169,7 @@ def _floats(dtype, rows, random):
     values[: -2 * count, 3] = nudged(ties)[: -2 * count]
     landmarks = [0.5, 1.5, 2.5, 127.5, 255.5, 448, 464, 57344, 61440, 65504, 65520, 2**31, 2**32, 2**63, 2**64, 2**-25]
     landmarks += [2**-126 * (1 - 2**-24), 2**-126 * (1 - 2**-25), 2**-126 * (1 - 2**-26), 1 / tiny, (1 + eps) / tiny]
-    values[16 : 16 + 2 * len(landmarks), 3] = np.outer(landmarks, [1, -1]).ravel().astype(dtype)
+    values[16 : 16 + 2 * len(landmarks), 3] = np.outer(np.array(landmarks, float), [1, -1]).ravel().astype(dtype)
 
     edges = [0, -0.0, 1, -1, 1 + eps, 0.5, tiny, -tiny * (1 - eps), tiny * eps, huge, -huge, np.inf, -np.inf, np.nan]
     bits = np.array(edges).astype(dtype).view(unsigned).tolist()
