@@ -1,4 +1,4 @@
-"""A warm launch's cost to the host, and whether memory stays flat: `python -m gfxforge.bench.launch cuda:0`."""
+"""A warm call's cost to the host, and whether memory stays flat: `python -m gfxforge.bench.launch cuda:0`."""
 
 import json
 import resource
@@ -6,33 +6,34 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from ..compiler.backend import compile_ir
+from .. import ops
 from ..runtime import open_device
 
-_TENSORS, _BLOCK_BYTES = 4, 192  # about what an attention kernel takes
 _BATCHES, _CALLS = 500, 200  # a batch is too short to fill the driver's queue, which would make a launch wait
 
 
 def measure(device_name: str) -> list[dict[str, Any]]:
     import torch
 
-    tensors = [torch.zeros(64, device=device_name.replace("hip", "cuda")) for _ in range(_TENSORS)]
-    device = open_device(device_name)
-    convention = "amdgpu_kernel" if device.arch.is_amd else "ptx_kernel"
-    parameters = "ptr, " * _TENSORS + f"[{_BLOCK_BYTES // 8} x i64]"
-    ir = f"define {convention} void @idle({parameters}) {{ ret void }}"
-    kernel = device.load(compile_ir(ir, device.arch).binary).kernel("idle")
-    args = [*tensors, bytes(_BLOCK_BYTES)]
+    device, place = open_device(device_name), device_name.replace("hip", "cuda")
+    q, cache = torch.zeros(2, 1, 16, 1, 64, dtype=torch.bfloat16, device=place)
+    token, out = torch.zeros(2, 1, 1, 64, dtype=torch.bfloat16, device=place)
+    indices, scale = torch.arange(2, dtype=torch.int32, device=place), torch.ones(1, device=place)
+    batch_of_one = indices, 1, indices[1:], 1, 0.125, True, (-1, -1), indices[None, :1], 0.0, None, scale, scale
+    decode = partial(ops.unified_attention, token, cache, cache, out, *batch_of_one)
     cases: dict[str, Callable[[], object]] = {
-        "launch": lambda: kernel.launch((1, 1, 1), 64, args),
-        "workspace": lambda: device.workspace(1 << 20),
-        "torch's own in-place add": lambda: tensors[0].add_(tensors[1]),
+        "attention": partial(ops.attention, q, q, q, causal="top_left"),
+        "unified_attention": decode,
+        "unified_attention, split and merged": partial(decode, segments=2),
+        "append_kv": partial(ops.append_kv, token, token, cache, cache, indices[:1]),
+        "torch's own SDPA": partial(torch.nn.functional.scaled_dot_product_attention, q, q, q, is_causal=True),
     }
 
     def batch(call: Callable[[], object]) -> float:
-        torch.cuda.synchronize(device.name.replace("hip", "cuda"))
+        torch.cuda.synchronize(place)
         start = time.perf_counter()
         for _ in range(_CALLS):
             call()
