@@ -141,7 +141,7 @@ def _reduce(spec: reduce.Reduce, device: Device) -> Iterator[Check]:
         segments=segments,
     )
     launch = Launch.of(spec, device.arch, tokens * heads, -(-width // reduce.COLUMNS))
-    Prepared(device, launch, arguments)(slots, out, np.array([0, tokens], np.int32))
+    Prepared(device, launch, (), arguments)(slots, out, np.array([0, tokens], np.int32))
     yield Check("eleven segments", row_error(out, want), LIMITS[spec.out.numpy])
 
 

@@ -92,7 +92,7 @@ def _plan_append(device: Device, described: tuple[Signature, ...], rope: str) ->
         v_scale=options.per_head("v_scale", v_scale, (1, 1)),
         rotation=_rotation(positions, cos, sin, k) | {"interleaved": rope == "interleaved"},
     )
-    return Prepared(device, Launch.of(spec, device.arch, tokens * heads), packed)
+    return Prepared(device, Launch.of(spec, device.arch, tokens * heads), described, packed)
 
 
 def _rotation(positions: Signature, cos: Signature, sin: Signature, k: View) -> dict[str, Any]:
@@ -145,4 +145,4 @@ def _plan_dequantize(device: Device, stored: Signature, result: Signature, scale
         scale=options.per_head("scale", scale, (1, heads)),
     )
     spec = Dequantize(cache.dtype(FP8), out.dtype(HALVES))
-    return Prepared(device, Launch.of(spec, device.arch, pages * page_size), packed)
+    return Prepared(device, Launch.of(spec, device.arch, pages * page_size), (stored, result, scale), packed)

@@ -183,4 +183,4 @@ def _plan(
         sinks=options.per_head("sinks", sinks, rows[:2], half, -math.inf),
         v_descale=v_descale,
     )
-    return _Plan(Prepared(device, launch, packed), out, Result((*rows, 1), contiguous_strides((*rows, 1)), "float32"))
+    return _Plan(Prepared(device, launch, (*signatures.values(), *extras), packed), out, Result((*rows, 1), contiguous_strides((*rows, 1)), "float32"))

@@ -24,5 +24,5 @@ def gemm(a: Any, b: Any, *, device: str | Device | None = None, kernel: Gemm | N
     chosen = select_device(device, a, b)
     launch = Launch.of(kernel or Gemm(chosen.arch.atom), chosen.arch, -(-m // TILE), -(-n // TILE))
     c = Result((m, n), contiguous_strides((m, n)), "float32").new(a)
-    Prepared(chosen, launch, *np.array([m, n, k], np.int32))(a, b, c)
+    Prepared(chosen, launch, (), *np.array([m, n, k], np.int32))(a, b, c)
     return c

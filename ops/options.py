@@ -10,12 +10,14 @@ import numpy as np
 from ..compiler.dtypes import DType
 from ..kernels.arguments import Encoding, Indices, PerHead
 from ..runtime.arrays import is_tensor
-from .tensors import Signature, View
+from .tensors import Signature, View, type_name
 
 _LARGEST_F32 = float(np.finfo(np.float32).max)
 
 
 def number(name: str, value: Any, least: float = -_LARGEST_F32) -> float:
+    if type(value) is float and least <= value <= _LARGEST_F32:
+        return value
     try:
         result = math.nan if isinstance(value, str) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -34,7 +36,8 @@ def whole(name: str, value: Any) -> int:
 
 def window_pair(name: str, value: Any) -> tuple[int, int]:
     try:
-        left, right = (-1, -1) if value is None else map(operator.index, value)
+        left, right = (-1, -1) if value is None else value
+        left, right = operator.index(left), operator.index(right)
     except (TypeError, ValueError):
         left = right = -2
     if left < -1 or right < -1:
@@ -52,17 +55,17 @@ def table(name: str, value: Any, like: Any = None) -> Any:
         was_array, value = isinstance(value, np.ndarray), _array(name, value)
         if not was_array and value.dtype.kind in "iu":
             return value.astype(np.float32)
-    kind = str(value.dtype).removeprefix("torch.")
+    kind = type_name(value.dtype)
     if kind == "float32" or "float" not in kind:
         return value
-    if value.dtype.itemsize == 2 and str(getattr(like, "dtype", "")).removeprefix("torch.") == kind:
+    if value.dtype.itemsize == 2 and type_name(getattr(like, "dtype", None)) == kind:
         return value
     with np.errstate(over="ignore"):
         return value.float() if is_tensor(value) else value.astype(np.float32)
 
 
 def integers(name: str, value: Any) -> Any:
-    if value is None or is_tensor(value):
+    if value is None or hasattr(value, "data_ptr"):
         return value
     array = _array(name, value)
     return array.astype(np.int64) if not array.size or (array.dtype.kind in "iu" and array.dtype != np.int32) else array

@@ -19,10 +19,11 @@ from ..kernels.spec import HALVES
 from ..runtime import Device, select_device
 from . import options
 from .launching import PLANS_KEPT, Prepared
-from .tensors import Signature, View, compiling, on_host, signature
+from .tensors import Signature, View, compiling, gpu_of, index_signature, on_host, signature
 
 CACHE_AXES = ("page", "slot", "head", "column")
 _TALLEST_GRID = 65535
+_NO_TABLES: tuple[Any, ...] = (None,) * 6
 _NEAR = 1 << 32  # bytes that the kernels span with 32-bit offsets
 
 
@@ -84,25 +85,30 @@ def unified_attention(
 
     starts = options.integers("cu_seqlens_q", cu_seqlens_q)
     lengths, table = options.integers("seqused_k", seqused_k), options.integers("block_table", block_table)
-    tensors = q, k, v, out, starts, lengths, table
-    tables = (
-        options.table("sinks", sinks, q),
-        options.table("alibi_slopes", alibi_slopes, q),
-        options.table("qq_bias", qq_bias, q),
-        options.table("k_descale", k_descale),
-        options.table("v_descale", v_descale),
-        options.table("output_scale", output_scale),
-    )
+    described = signature(q), signature(k), signature(v), signature(out), *map(index_signature, (starts, lengths, table))
+    if getattr(k, "itemsize", 1) > 1:  # vLLM passes its descales whatever the cache holds
+        k_descale = v_descale = None
+    if sinks is alibi_slopes is qq_bias is k_descale is v_descale is output_scale is None:
+        pointers = extras = _NO_TABLES
+    else:
+        tables = (
+            options.table("sinks", sinks, q),
+            options.table("alibi_slopes", alibi_slopes, q),
+            options.table("qq_bias", qq_bias, q),
+            options.table("k_descale", k_descale),
+            options.table("v_descale", v_descale),
+            options.table("output_scale", output_scale),
+        )
+        pointers, extras = tuple(map(options.pointer, tables)), tuple(map(signature, tables))
     chosen = select_device(device, q, k, out)
     # These two are hints. Rounding the second lets the steps of a decode share a plan.
     hints = options.whole("max_seqlen_q", max_seqlen_q), 1 << (options.whole("max_seqlen_k", max_seqlen_k) - 1).bit_length()
-    plan = _plan(chosen, tuple(map(signature, tensors + tables)), hints + settings, kernel, tuning, segments)
-    if not (getattr(starts, "is_cuda", False) and getattr(lengths, "is_cuda", False)):
+    plan = _plan(chosen, described + extras, hints + settings, kernel, tuning, segments)
+    if plan.has_host_tables:
         _check_tables(on_host(starts), on_host(lengths), on_host(table), plan, left)
-    pointers = [tables[index] if wanted else None for index, wanted in enumerate(plan.passes)]
     workspace = chosen.workspace(plan.workspace_bytes) if plan.reduce else None
     for launch in plan.launches:
-        launch(*tensors, *pointers, workspace)
+        launch(q, k, v, out, starts, lengths, table, *pointers, workspace)
     if plan.reduce:
         plan.reduce(workspace, out, starts)
     return out
@@ -114,7 +120,7 @@ class _Plan:
     launches: list[Prepared]
     reduce: Prepared | None
     workspace_bytes: int
-    passes: tuple[bool, ...]  # which of the tables the kernel gets
+    has_host_tables: bool
     pages: int
     longest: int
     bias_rows: int
@@ -181,8 +187,6 @@ def _plan(
     choice = choose_paged(problem, device.arch, kernel, tuning, segments)
 
     sinks, slopes, bias, k_descale, v_descale, output_scale = described[7:]
-    if not problem.cache.is_fp8:  # vLLM passes its descales whatever the cache holds
-        k_descale = v_descale = None
     if isinstance(slopes, float):
         raise ValueError("alibi_slopes must have an entry for each head")
     if output_scale == 0:
@@ -225,26 +229,26 @@ def _plan(
         "output_scale": options.per_head("output_scale", output_scale, (1, 1)),
         "segments": Divisor.of(choice.segments),
     }
-    passes = tuple(isinstance(each, tuple) for each in (sinks, slopes, bias, k_descale, v_descale, output_scale))
-    launches, reduce = _prepare(device, choice, fields) if sequences and tokens else ([], None)
+    launches, reduce = _prepare(device, choice, described, fields) if sequences and tokens else ([], None)
     nbytes = workspace_bytes(tokens * heads, choice.segments, head_dim_v)
-    return _Plan(problem, launches, reduce, nbytes, passes, pages, longest, bias_rows)
+    return _Plan(problem, launches, reduce, nbytes, -1 in map(gpu_of, described[4:6]), pages, longest, bias_rows)
 
 
-def _prepare(device: Device, choice: Choice, fields: dict[str, Any]) -> tuple[list[Prepared], Prepared | None]:
+def _prepare(device: Device, choice: Choice, described: tuple[Signature, ...], fields: dict[str, Any]) -> tuple[list[Prepared], Prepared | None]:
     main, *merging = choice.launches
     x, blocks, z = main.grid
     launches = [
         Prepared(
             device,
             replace(main, grid=(x, min(_TALLEST_GRID, blocks - first), z)),
+            described,
             BatchArguments.pack(**fields, first_block=first),
         )
         for first in range(0, blocks, _TALLEST_GRID)
     ]
     shared = {name: fields[name] for name in ("out", "extent", "head_dim_v")}
     packed = ReduceArguments.pack(**shared, heads=Divisor.of(fields["heads"]), segments=choice.segments)
-    return launches, Prepared(device, merging[0], packed) if merging else None
+    return launches, Prepared(device, merging[0], described, packed) if merging else None
 
 
 def token_strides(view: View) -> dict[str, int]:

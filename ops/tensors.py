@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -24,12 +25,26 @@ def signature(value: Any) -> Signature:
     if value is None or type(value) is float:
         return value
     if isinstance(value, np.ndarray):
-        return value.shape, value.strides, value.dtype, address_of(value) % WIDEST_ACCESS, value.flags.writeable
+        return value.shape, value.strides, value.dtype, address_of(value) % WIDEST_ACCESS, -1, value.flags.writeable
     try:
+        gpu, negated = value.get_device(), value.is_neg()
         needs_gradient = value.requires_grad and sys.modules["torch"].is_grad_enabled()
-        return value.shape, value.stride(), value.dtype, value.data_ptr() % WIDEST_ACCESS, needs_gradient, value.is_neg()
+        return value.shape, value.stride(), value.dtype, value.data_ptr() % WIDEST_ACCESS, gpu, needs_gradient, negated
     except (AttributeError, RuntimeError):
         return f"a sparse or nested {type(value).__name__}" if is_tensor(value) else f"a {type(value).__name__}"
+
+
+def index_signature(value: Any) -> Signature:
+    """The same for integers, of which less needs to be known."""
+    try:
+        return value.shape, value.stride(), value.dtype, 0, value.get_device(), False, False
+    except (AttributeError, RuntimeError):
+        return signature(value)
+
+
+def gpu_of(described: Signature) -> int:
+    """-1 for the host."""
+    return int(described[4])
 
 
 @dataclass(frozen=True)
@@ -46,7 +61,7 @@ class View:
     def of(cls, name: str, described: Signature, *axes: str) -> "View":
         if not isinstance(described, tuple):
             raise ValueError(f"{name} must be a NumPy array or a torch tensor, not {described}")
-        shape, strides, dtype, misalignment, *flags = described
+        shape, strides, dtype, misalignment, _, *flags = described
         from_torch = len(flags) == 2
         if from_torch and flags[0]:
             raise ValueError(f"{name} needs a gradient, and gfxforge's kernels are forward-only; use torch.no_grad()")
@@ -59,8 +74,8 @@ class View:
             if not dtype.isnative or any(step % max(dtype.itemsize, 1) for step in (*strides, misalignment)):
                 raise ValueError(f"the elements of {name} are byte-swapped or unaligned; pass a native copy")
             strides = [stride // max(dtype.itemsize, 1) for stride in strides]
-        type_name, writable = str(dtype).removeprefix("torch."), from_torch or flags[0]
-        return cls(name, tuple(shape), tuple(strides), type_name, dtype.itemsize, misalignment, writable)
+        writable = from_torch or flags[0]
+        return cls(name, tuple(shape), tuple(strides), type_name(dtype), dtype.itemsize, misalignment, writable)
 
     @property
     def byte_strides(self) -> tuple[int, ...]:
@@ -95,6 +110,12 @@ class View:
         return (0,) * missing + self.byte_strides
 
 
+@cache
+def type_name(dtype: object) -> str:
+    """NumPy and torch name their types alike."""
+    return str(dtype).removeprefix("torch.")
+
+
 def numpy_type(name: str) -> Any:
     return getattr(ml_dtypes, name, name)
 
@@ -112,7 +133,8 @@ class Result:
         if isinstance(like, np.ndarray):
             memory = np.full(math.prod(self.shape), np.nan, numpy_type(self.type_name))
             return np.ndarray(self.shape, memory.dtype, memory, 0, [step * memory.itemsize for step in self.strides])
-        result = like.new_empty_strided(self.shape, self.strides, dtype=getattr(sys.modules["torch"], self.type_name))
+        dtype = getattr(sys.modules["torch"], self.type_name)
+        result = like.new_empty_strided(self.shape, self.strides, dtype=dtype)
         return result if result.is_cuda else result.fill_(math.nan)
 
 

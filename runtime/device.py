@@ -14,6 +14,7 @@ from .arrays import Array, host_array, layout_of, memory_owner
 from .images import AddressMode, Filter, Sampler, as_texels
 
 Dimensions = int | Sequence[int]
+Bound = Callable[..., None]
 # What a kernel knows an array by (an address or a handle), and the call that takes it off the device.
 Placement = tuple[int, Callable[[], object]]
 
@@ -101,6 +102,13 @@ class Kernel(ABC):
         scalars and bytes pass by value, images as their handles and None as null.
         """
 
+    def bind(self, grid: Dimensions, block: Dimensions, scalars: Sequence[Any], shared_bytes: int = 0) -> Bound:
+        """A launch that is checked once, for a hot path. It takes the leading arguments, which `scalars` follow.
+
+        On a GPU those must be None or tensors on that GPU, and nothing checks that they are.
+        """
+        return lambda *tensors: self.launch(grid, block, (*tensors, *scalars), shared_bytes)
+
 
 class Module(ABC):
     @abstractmethod
@@ -149,6 +157,10 @@ class Device(ABC):
         if not texels.flags.writeable:
             raise ValueError("a surface needs a writable array")
         return Image(self, array, "surface", lambda: self._place_image(texels, memory_owner(array), None))
+
+    def owns(self, gpus: set[int]) -> bool:
+        """Whether tensors on these of torch's GPUs, -1 being the host, are all in this device's own memory."""
+        return False
 
     def workspace(self, nbytes: int) -> Any:
         """Scratch memory to pass to the launches of one operation. It holds nothing useful to begin with."""

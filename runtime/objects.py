@@ -1,7 +1,7 @@
 """Finds a kernel's object: in an installed release, then in the disk cache, then by compiling."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -46,18 +46,9 @@ def find_kernel(device: Device, spec: Buildable) -> Kernel:
     return _loaded.get(key) or _loaded.setdefault(key, device.load(find_object(device.arch, spec)).kernel(spec.name))
 
 
-def kernel_finder(device: Device, spec: Buildable) -> Callable[[], Kernel]:
-    """`find_kernel` for a hot path, which hashing the spec would slow."""
-    found: list[Kernel] = []
-
-    def find() -> Kernel:
-        if _stand_ins.get():
-            return find_kernel(device, spec)
-        if not found:
-            found.append(find_kernel(device, spec))
-        return found[0]
-
-    return find
+def has_stand_ins() -> bool:
+    """Whether `using` is in force, so that a kernel found earlier may not be the one to launch."""
+    return bool(_stand_ins.get())
 
 
 @contextmanager

@@ -1,9 +1,9 @@
 """NVIDIA GPUs, through CUDA's driver API. They prove the kernel sources on real silicon."""
 
 import ctypes
+import re
 from collections.abc import Iterator
 from functools import cache
-from itertools import count
 
 from ...hardware.arch import nvidia_arch
 from ..device import Kernel, Module
@@ -38,6 +38,8 @@ CUDA = Dialect(
     surface_array_flags=ARRAY3D_SURFACE_LDST,
 )
 
+_COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
+
 
 class CudaDevice(GpuDevice):
     def __init__(self, driver: Driver, index: int) -> None:
@@ -65,7 +67,8 @@ class CudaDevice(GpuDevice):
         values = (ctypes.c_void_p * 2)(ctypes.addressof(log), len(log))
         text = image.removeprefix(b"\xef\xbb\xbf")
         try:
-            return _CudaModule(self, self.context.driver.get("compile_module", text, len(options), options, values))
+            handle = self.context.driver.get("compile_module", text, len(options), options, values)
+            return _CudaModule(self, handle, text)
         except DriverError as error:
             if not log.value:
                 raise
@@ -73,8 +76,9 @@ class CudaDevice(GpuDevice):
 
 
 class _CudaModule(Module):
-    def __init__(self, device: CudaDevice, handle: int) -> None:
+    def __init__(self, device: CudaDevice, handle: int, ptx: bytes) -> None:
         self._device = device
+        self._code = _COMMENT.sub(b" ", ptx)
         self._driver = device.context.driver
         self._handle = handle
 
@@ -84,7 +88,7 @@ class _CudaModule(Module):
             function = self._function(name)
             static_bytes = driver.get("get_attribute", FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
             signature = Signature(
-                parameter_bytes=tuple(self._parameter_bytes(function)),
+                parameter_bytes=tuple(self._parameter_bytes(function, name)),
                 max_lanes=driver.get("get_attribute", FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function),
                 max_shared_bytes=self._device.max_shared_bytes - static_bytes,
             )
@@ -102,15 +106,12 @@ class _CudaModule(Module):
                 raise
             raise ValueError(f"the module has no kernel {name!r}") from None
 
-    def _parameter_bytes(self, function: int) -> Iterator[int]:
+    def _parameter_bytes(self, function: int, name: str) -> Iterator[int]:
+        """They are counted in the text: the driver marks their end only by an error, which sanitizers report."""
+        head = re.search(rb"\.entry\s+" + re.escape(name.encode()) + rb"\s*\(([^)]*)\)", self._code)
         offset, size = ctypes.c_size_t(), ctypes.c_size_t()
-        for position in count():
-            try:
-                self._driver.call("parameter_info", function, position, offset, size)
-            except DriverError as error:
-                if error.status != ERROR_INVALID_VALUE:  # which is how the driver says that there are no more
-                    raise
-                return
+        for position in range(head[1].count(b".param") if head else 0):
+            self._driver.call("parameter_info", function, position, offset, size)
             yield size.value
 
 

@@ -57,6 +57,9 @@ class GpuDevice(Device):
             and self._is_torchs_kind(sys.modules["torch"])
         )
 
+    def owns(self, gpus: set[int]) -> bool:
+        return gpus == {self.index} and self._is_torchs_kind(sys.modules["torch"])
+
     def workspace(self, nbytes: int) -> Any:
         """From torch's allocator, which reuses memory within a stream and keeps what a captured graph holds."""
         if self._torch_stream is None:

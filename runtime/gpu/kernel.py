@@ -3,7 +3,7 @@
 import operator
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import addressof, byref, c_uint64, c_void_p
 from dataclasses import dataclass
 from itertools import accumulate
@@ -13,7 +13,7 @@ import numpy as np
 
 from ...hardware.arch import Arch
 from ..arrays import Array, host_array
-from ..device import Buffer, Dimensions, Image, Kernel
+from ..device import Bound, Buffer, Dimensions, Image, Kernel
 from . import abi
 from .device import GpuDevice
 from .driver import DriverError
@@ -32,17 +32,21 @@ class Signature:
     required_block: tuple[int, int, int] | None = None
 
 
+def _packer(parameters: Sequence[int | str]) -> Callable[..., None]:
+    """Packs each parameter, given by its size or its `struct` code, at a multiple of 8 bytes."""
+    return struct.Struct("".join(f"{-(-each // 8) * 8}s" if isinstance(each, int) else each for each in parameters)).pack_into
+
+
 class _Parameters(threading.local):
     """A thread's own argument memory, with the array of pointers into it that the driver reads."""
 
     def __init__(self, sizes: Sequence[int], current_type: Any) -> None:
         slots = [-(-size // 8) * 8 for size in sizes]
-        layout = struct.Struct("".join(f"{slot}s" for slot in slots))
-        memory = (c_uint64 * (layout.size // 8))()
+        memory = (c_uint64 * (sum(slots) // 8))()
         pointers = (c_void_p * len(sizes))(*list(accumulate(slots, initial=addressof(memory)))[:-1])
         current = current_type()
         # One attribute, since each look-up on a thread-local object costs.
-        self.state = layout.pack_into, memory, pointers, current, byref(current)
+        self.state = memory, pointers, current, byref(current)
 
 
 class GpuKernel(Kernel):
@@ -55,20 +59,14 @@ class GpuKernel(Kernel):
         self._launch = driver.untyped("launch")
         self._get_current = driver.untyped(driver.dialect.get_current)
         self._parameters = _Parameters(signature.parameter_bytes, driver.dialect.current_type)
+        self._pack = _packer(signature.parameter_bytes)
         self._shapes: dict[tuple[Any, int], tuple[int, ...]] = {}
         self._tensor_type: type | None = None
 
     def launch(self, grid: Dimensions, block: Dimensions, args: Sequence[Any], shared_bytes: int = 0) -> None:
         device = self._device
-        try:
-            bx, by, bz, shared, max_x, max_y, max_z = self._shapes[block, shared_bytes]
-        except (KeyError, TypeError):
-            bx, by, bz, shared, max_x, max_y, max_z = self._check_shape(block, shared_bytes)
-        x, y, z = _three("grid", grid)
-        if not (0 < x <= max_x and 0 < y <= max_y and 0 < z <= max_z):
-            if min(x, y, z) == 0:  # nothing to do, which the drivers would call an error
-                return
-            raise ValueError(f"{self.name}: the grid {x, y, z} must lie between (0, 0, 0) and {max_x, max_y, max_z}")
+        if (geometry := self._geometry(grid, block, shared_bytes)) is None:
+            return
         sizes = self._signature.parameter_bytes
         if len(args) != len(sizes):
             raise ValueError(f"{self.name} takes {len(sizes)} arguments, not {len(args)}")
@@ -97,17 +95,41 @@ class GpuKernel(Kernel):
             with device.staging(list(host.values()), stream) as addresses:
                 for position, address in zip(host, addresses, strict=True):
                     values[position] = _pointer(address)
-                self._enqueue(x, y, z, bx, by, bz, shared, stream, values)
+                self._enqueue(geometry, stream, self._pack, values)
         else:
-            self._enqueue(x, y, z, bx, by, bz, shared, stream, values)
+            self._enqueue(geometry, stream, self._pack, values)
 
-    def _enqueue(
-        self, x: int, y: int, z: int, bx: int, by: int, bz: int, shared: int, stream: int, values: list[bytes]
-    ) -> None:
+    def bind(self, grid: Dimensions, block: Dimensions, scalars: Sequence[Any], shared_bytes: int = 0) -> Bound:
+        geometry, values = self._geometry(grid, block, shared_bytes), [self._value(scalar) or b"" for scalar in scalars]
+        pointers = len(self._signature.parameter_bytes) - len(values)
+        if (8,) * pointers + tuple(map(len, values)) != self._signature.parameter_bytes:
+            raise self._size_error([_NULL] * pointers + values)
+        pack, stream = _packer([*("Q" * pointers), *map(len, values)]), self._device.stream
+
+        def launch(*tensors: Any) -> None:
+            if geometry:
+                self._enqueue(geometry, stream(), pack, [0 if t is None else t.data_ptr() for t in tensors] + values)
+
+        return launch
+
+    def _geometry(self, grid: Dimensions, block: Dimensions, shared_bytes: int) -> tuple[Any, ...] | None:
+        """A launch's first arguments, or None for an empty grid, which the drivers would call an error."""
+        try:
+            bx, by, bz, shared, max_x, max_y, max_z = self._shapes[block, shared_bytes]
+        except (KeyError, TypeError):
+            bx, by, bz, shared, max_x, max_y, max_z = self._check_shape(block, shared_bytes)
+        x, y, z = _three("grid", grid)
+        if 0 < x <= max_x and 0 < y <= max_y and 0 < z <= max_z:
+            return self._function, x, y, z, bx, by, bz, shared
+        if min(x, y, z) == 0:
+            return None
+        raise ValueError(f"{self.name}: the grid {x, y, z} must lie between (0, 0, 0) and {max_x, max_y, max_z}")
+
+    def _enqueue(self, geometry: tuple[Any, ...], stream: int, pack: Callable[..., None], values: list[Any]) -> None:
         device = self._device
-        pack_into, memory, pointers, current, current_out = self._parameters.state
-        pack_into(memory, 0, *values)
-        call = self._function, x, y, z, bx, by, bz, shared, c_void_p(stream), pointers, None
+        memory, pointers, current, current_out = self._parameters.state
+        pack(memory, 0, *values)
+        call = (*geometry, c_void_p(stream) if stream else None, pointers, None)
         if self._get_current(current_out) == abi.SUCCESS and current.value == device.context.token:
             status = self._launch(*call)
         else:
