@@ -9,6 +9,7 @@ import llvmlite.binding as llvm
 from ..hardware.arch import Arch
 from ..toolchain.llvm import TRIPLE, assemble, disassemble, link
 from .hazards import find_hazards, has_hazards, pad_hazards
+from .high_registers import SELECT, mended, misnamed
 
 _PTX_TRIPLE = "nvptx64-nvidia-cuda"
 _PTX_VERSION = "+ptx84"  # CUDA 12.4, the oldest driver that the CUDA device takes
@@ -23,7 +24,7 @@ Optimise = bool | Literal["lightly"]
 
 
 class HazardError(RuntimeError):
-    """A hazard is left in an object after padding."""
+    """A hazard, or another fault of LLVM's, is left in an object after mending."""
 
 
 @dataclass(frozen=True)
@@ -60,20 +61,34 @@ class _Job:
         return module
 
     def assembly(self) -> str:
-        machine = self.machine()
-        asm: str = machine.emit_assembly(self.module(machine))
-        return pad_hazards(asm) if has_hazards(self.arch) else asm
+        return self._mended()[0] if has_hazards(self.arch) else self._as_emitted()
 
     def binary(self) -> bytes:
         if not self.arch.is_amd:
-            return self.assembly().encode()
-        if not has_hazards(self.arch):
-            machine = self.machine()
-            return link(machine.emit_object(self.module(machine)))
-        hsaco = link(assemble(self.assembly(), self.arch, self.wave_size))
-        if left := find_hazards(disassemble(hsaco)):
+            return self._as_emitted().encode()
+        if has_hazards(self.arch):
+            return self._mended()[1]
+        machine = self.machine()
+        return link(machine.emit_object(self.module(machine)))
+
+    def _as_emitted(self) -> str:
+        machine = self.machine()
+        return str(machine.emit_assembly(self.module(machine)))
+
+    def _mended(self) -> tuple[str, bytes]:
+        """The assembly with LLVM's faults mended, and its object, which is checked again."""
+        asm = pad_hazards(self._as_emitted())
+        for _ in range(2):
+            hsaco = link(assemble(asm, self.arch, self.wave_size))
+            lines = disassemble(hsaco)
+            if not (wrong := misnamed(asm, lines) if SELECT in asm else []):
+                break
+            culprit, asm = asm.splitlines()[wrong[0]].strip(), mended(asm, wrong)
+        else:
+            raise HazardError(f"`{culprit}` is encoded with other registers than LLVM allocated")
+        if left := find_hazards(lines):
             raise HazardError(f"{len(left)} hazard(s) are left after padding; the first: {left[0]}")
-        return hsaco
+        return asm, hsaco
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from .driver import Context, Dialect, Driver, DriverError
 from .kernel import GpuKernel, Signature
 
 # Named as in cuda.h, less the prefix CU_ or CUDA_.
-ERROR_INVALID_VALUE = 1
 ERROR_NOT_FOUND = 500
 DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
 DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
