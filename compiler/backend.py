@@ -116,12 +116,16 @@ def compile_ir(
     `features` are LLVM's, such as `+cumode`. LLVM ends the process on inline assembly and on an intrinsic that `arch`
     cannot select, so callers check capabilities first.
     """
-    wave_size = wave_size or arch.wave_size
-    allowed = _WAVE_SIZES.get(arch.isa, (32, 64))
-    if wave_size not in allowed:
-        raise ValueError(f"{arch} runs waves of {' or '.join(map(str, allowed))} lanes, not {wave_size}")
-    job = _Job(ir, arch, wave_size, optimise, features)
+    job = _Job(ir, arch, require_wave_size(arch, wave_size), optimise, features)
     return Compiled(job.binary(), job)
+
+
+def require_wave_size(arch: Arch, wave_size: int | None) -> int:
+    """By default the architecture's own."""
+    allowed = _WAVE_SIZES.get(arch.isa, (32, 64))
+    if wave_size not in (None, *allowed):
+        raise ValueError(f"{arch} runs waves of {' or '.join(map(str, allowed))} lanes, not {wave_size}")
+    return wave_size or arch.wave_size
 
 
 def _light_passes() -> llvm.ModulePassManager:

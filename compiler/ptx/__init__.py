@@ -2,5 +2,6 @@
 
 from .source import Source, parse_ptx, read_ptx
 from .syntax import PtxError
+from .translation import Translation, translate
 
-__all__ = ["PtxError", "Source", "parse_ptx", "read_ptx"]
+__all__ = ["PtxError", "Source", "Translation", "parse_ptx", "read_ptx", "translate"]
