@@ -12,7 +12,7 @@ from .ir import V
 MODES = ("rn", "rz", "rm", "rp")
 # Far enough below the other term that only its sign can matter, and near enough not to underflow.
 _NEGLIGIBLE = {32: -60, 64: -300}
-_SMALLEST_NORMAL = {16: 2.0**-14, 32: 2.0**-126, 64: 2.0**-1022}
+SMALLEST_NORMAL = {16: 2.0**-14, 32: 2.0**-126, 64: 2.0**-1022}
 _FP8 = {"e4m3": (3, 7, 448.0), "e5m2": (2, 15, 57344.0)}  # mantissa bits, bias and the largest number
 
 
@@ -25,7 +25,7 @@ def is_negative(x: V) -> V:
 
 
 def is_tiny(x: V) -> V:
-    return abs(x) < _SMALLEST_NORMAL[x.width]
+    return abs(x) < SMALLEST_NORMAL[x.width]
 
 
 def flushed(x: V) -> V:
