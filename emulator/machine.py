@@ -20,7 +20,7 @@ from .memory import Mapping, Memory
 from .program import Listing, read_listing
 from .races import RaceChecker
 from .scheduler import Scheduler
-from .target import Mode, Target
+from .target import GENERATIONS, Mode, Target
 from .waves import Array, Waves
 
 DEFAULT_STEP_LIMIT = 5_000_000
@@ -36,6 +36,7 @@ class Machine:
         self.arch = get_arch(arch)
         if not self.arch.is_amd:
             raise ValueError(f"the emulator runs AMD code objects, not {self.arch}")
+        self.generation = GENERATIONS[self.arch.isa]
         self.checks = checks
         self.step_limit = _step_limit(step_limit)
         self.memory = Memory()
@@ -74,6 +75,8 @@ class Module:
         if self._mapping is None:
             self._mapping = self.machine.memory.map(self._image, "the code object", boundary=0)
             weakref.finalize(self, self._mapping.close)
+            for place, target in self.listing.object.relocations:
+                self._image[place : place + 8].view(np.int64)[0] = self._mapping.address + target
         return self._mapping.address
 
     def kernel(self, name: str) -> "Kernel":

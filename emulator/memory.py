@@ -114,6 +114,10 @@ class Memory:
                 return self.slots[slot]
         raise ValueError(f"the emulator maps at most {_SLOTS - _FIRST_SLOT} buffers at a time")
 
+    def containing(self, address: int) -> Mapping | None:
+        """The buffer in whose part of the address space that lies."""
+        return self.slots.get(address >> _SLOT_BITS)
+
     def read(self, addresses: Array, size: int) -> Array:
         """[n, size] bytes from n addresses."""
         data = np.empty(len(addresses), item(size))

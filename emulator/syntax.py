@@ -13,6 +13,7 @@ PRIVATE_APERTURE = 1 << 58  # gfx1250 puts the lane in the bits below
 _ENCODING = re.compile(r"(?:_e32|_e64)?(_dpp|_sdwa)?$")
 _HIGH_REGISTER = re.compile(r"v(?:\d+|\[\d+:\d+\])(?:\.[lh])? /\*(v.*?)\*/")
 _REGISTER = re.compile(r"(v|a|s|ttmp)(?:(\d+)|\[(\d+):(\d+)\])(?:\.([lh]))?")
+_REGISTER_LIST = re.compile(r"(?<= )\[v.*?\](?=, s)")
 _WRAPPED = re.compile(r"(neg|abs|sext|lit|lit64)\((.*)\)")
 _PAIRS = {"vcc": VCC, "exec": EXEC, "flat_scratch": FLAT_SCRATCH, "xnack_mask": XNACK_MASK}
 _NAMED = {
@@ -50,9 +51,9 @@ def split(text: str) -> tuple[str, list[str], dict[str, str]]:
     if "/*" in text:
         text = _HIGH_REGISTER.sub(r"\1", text)
     mnemonic, _, rest = text.partition(" ")
-    if not rest:
+    if not (rest := rest.lstrip()):
         return base_name(mnemonic), [], {}
-    operands = rest.split(", ")
+    operands = (_REGISTER_LIST.sub(lambda match: match[0].replace(" ", ""), rest) if " [" in rest else rest).split(", ")
     operands[-1], *trailing = operands[-1].split()
     modifiers = {}
     for modifier in trailing:

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 from ..hardware.arch import Arch
 
-_GENERATIONS = {"gfx9": 9.0, "gfx10": 10.0, "gfx11": 11.0, "gfx12": 12.0, "gfx12.5": 12.5}
+GENERATIONS = {"gfx9": 9.0, "gfx10": 10.0, "gfx11": 11.0, "gfx12": 12.0, "gfx12.5": 12.5}
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Target:
 
     @classmethod
     def of(cls, arch: Arch, lanes: int, rsrc1: int, rsrc3: int) -> "Target":
-        generation = _GENERATIONS[arch.isa]
+        generation = GENERATIONS[arch.isa]
         unified = generation == 9 and arch.max_vgprs > 256
         granule = 16 if generation == 12.5 else 8 if unified or lanes == 32 else 4
         registers = first_agpr = ((rsrc1 & 63) + 1) * granule

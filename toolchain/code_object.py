@@ -22,6 +22,7 @@ _OSABI_AMDHSA = 64
 _VERSION_BY_ABI = {2: 4, 3: 5, 4: 6}
 _NT_AMDGPU_METADATA = 32
 _PF_W = 2
+_ADDRESS_RELOCATIONS = (3, 13)  # R_AMDGPU_ABS64 and R_AMDGPU_RELATIVE64
 _BUNDLE_MAGICS = (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
 
 
@@ -77,6 +78,8 @@ class CodeObject:
     version: int
     kernels: dict[str, KernelInfo] = field(compare=False)
     segments: tuple[Segment, ...] = field(repr=False)
+    # Where the loader puts a 64-bit address, and of what. Both count from the object's start.
+    relocations: tuple[tuple[int, int], ...] = field(default=(), repr=False)
 
     @classmethod
     def parse(cls, data: bytes) -> "CodeObject":
@@ -91,7 +94,7 @@ class CodeObject:
             elf = ELFFile(io.BytesIO(data))
             segments = tuple(_segments(elf, data))
             metadata = _metadata(elf, data)
-            symbols = _symbols(elf)
+            symbols, relocations = _symbols(elf), tuple(_relocations(elf, segments))
             kernels = [_kernel(entry, symbols, segments) for entry in metadata["amdhsa.kernels"]]
             target = "".join(metadata["amdhsa.target"].partition("gfx")[1:])  # compilers spell the triple differently
         except CodeObjectError:
@@ -100,7 +103,8 @@ class CodeObject:
             raise CodeObjectError(f"the code object is damaged: it lacks {error}") from None
         except (ELFError, ConstructError, ArithmeticError, AssertionError, *_WRONG_SHAPE) as error:
             raise CodeObjectError(f"the code object is damaged: {error}") from None
-        return cls(data, bare_name(target), target, version, {kernel.name: kernel for kernel in kernels}, segments)
+        by_name = {kernel.name: kernel for kernel in kernels}
+        return cls(data, bare_name(target), target, version, by_name, segments, relocations)
 
     @classmethod
     def read(cls, path: Path) -> "CodeObject":
@@ -181,6 +185,16 @@ def _symbols(elf: "ELFFile") -> dict[str, tuple[int, int]]:
         for table in elf.iter_sections("SHT_DYNSYM")
         for symbol in table.iter_symbols()
     }
+
+
+def _relocations(elf: "ELFFile", segments: tuple[Segment, ...]) -> Iterator[tuple[int, int]]:
+    for table in elf.iter_sections("SHT_RELA"):
+        for entry in table.iter_relocations():
+            if entry["r_info_type"] not in _ADDRESS_RELOCATIONS:
+                raise CodeObjectError(f"relocations of type {entry['r_info_type']} are not supported")
+            _loaded(segments, entry["r_offset"], 8, "a relocation")
+            symbol = elf.get_section(table["sh_link"]).get_symbol(entry["r_info_sym"])
+            yield entry["r_offset"], symbol["st_value"] + entry["r_addend"]
 
 
 def _loaded(segments: tuple[Segment, ...], address: int, size: int, what: str) -> bytes:

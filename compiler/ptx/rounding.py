@@ -152,14 +152,14 @@ def narrowed(x: V, name: str, mode: str) -> V:
         x = narrowed(x, "f32", "odd")
     if name in ("bf16", "tf32"):
         dropped, bits = 16 if name == "bf16" else 13, x.bits()
-        tie = 1 << dropped - 1 if mode == "rna" else (bits >> dropped & 1) + ((1 << dropped - 1) - 1)
+        tie = (bits >> dropped & 1) + ((1 << dropped - 1) - 1)
         near = x.ne(x).choose(0x7FFFFFFF, bits + tie) >> dropped
         back = (near << dropped).as_float()
         near = near.resized(32 - dropped)
     else:
         near = nearest_half(x) if name == "f16" else x.cast("fptrunc", "float")
         back = near.cast("fpext", x.kind)
-    if mode not in ("rn", "rna"):
+    if mode != "rn":
         near = _stepped(near.bits(), abs(back) < abs(x), abs(back) > abs(x), mode)
     return near if name == "bf16" else near.resized(32) << 13 if name == "tf32" else near.as_float()
 

@@ -22,6 +22,8 @@ def literal_bits(value: int | Real, kind: Type) -> int:
     """A float literal of another width is converted. An integer stands for its bits only in an integer type."""
     if isinstance(value, Real) and value.width == kind.width:
         return value.bits
+    if isinstance(value, Real) and kind.llvm == "double":
+        return value.bits  # NVIDIA does not widen a literal that is written as the bits of an f32
     if kind.llvm[0] == "i":
         if isinstance(value, Real):
             raise RefusalError(f"a floating-point literal cannot stand for {kind}")

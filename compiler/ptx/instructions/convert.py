@@ -70,12 +70,15 @@ def _to_integer(op: Op, x: V, source: Type, target: Type) -> V:
 
 
 def _between_floats(op: Op, x: V, source: Type, target: Type) -> V:
-    x, ftz = _input(op, x, source), op.take("ftz")
+    x = x if source is F32 and target.name == "f16" else _input(op, x, source)  # there NVIDIA flushes nothing
+    ftz = op.take("ftz")
     if source is target and (whole := op.take(" ".join(_TO_WHOLE))):
         x = x.call(_TO_WHOLE[whole])
     exact = source is target or (target.width > source.width and target.name != "tf32")
     modes = {"tf32": "rna rn rz", "e4m3": "rn", "e5m2": "rn"}.get(target.name, _MODES)
     mode = op.take(modes, "rn") if exact else op.need(modes)
+    if mode == "rna":
+        return _away_from_zero(x, bool(op.take("satfinite")))
     if op.take("sat"):
         x = saturated(x)
     if op.take("relu"):
@@ -90,6 +93,12 @@ def _between_floats(op: Op, x: V, source: Type, target: Type) -> V:
         tiny = abs(narrowed(x * 2.0, "f32", mode)) < 2 * rounding.SMALLEST_NORMAL[32]
         return tiny.choose(result.like(0.0).call("copysign", result), result)
     return flushed(result) if ftz and target is F32 else result
+
+
+def _away_from_zero(x: V, finite: bool) -> V:
+    """tf32 as NVIDIA makes it, by integer arithmetic. A NaN whose payload is all in the low bits is lost."""
+    bits = rounding.is_finite(x).choose(x.bits() + 0x1000, x.bits()) & ~0x1FFF
+    return rounding.is_finite(bits.as_float()).choose(bits, bits - 0x2000) if finite else bits
 
 
 def _pack(op: Op) -> None:

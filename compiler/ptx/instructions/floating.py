@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from .. import rounding
 from ..contraction import may_contract
@@ -109,9 +110,10 @@ def _divide(op: Op) -> None:
         op.approximate()
 
     def quotient(a: V, b: V) -> V:
-        if mode != "approx":
-            return rounding.divide(a, b, "rn" if mode == "full" else mode)
+        if mode in MODES:
+            return rounding.divide(a, b, mode)
         scale = rounding.is_tiny(b).choose(b.like(2.0**24), 1.0)
+        scale = (abs(b) > 2.0**126).choose(0.25, scale) if mode == "full" else scale
         return a * scale * _hardware("rcp", b * scale)
 
     exact = ftz and mode in MODES
@@ -137,13 +139,19 @@ _APPROXIMATIONS: dict[str, tuple[str, Callable[[V], V]]] = {
 _FLUSHING = {"rcp": "rcp", "sqrt": "sqrt", "rsqrt": "rsq", "ex2": "exp2", "lg2": "log"}
 
 
+def _exact_function(op: Op, mode: str) -> None:
+    kind = op.type("f32 f64")
+    ftz = flushes(op, kind)
+    once, twice = (partial(rounding.divide, op.body.constant(kind.llvm, above), mode=mode) for above in (1.0, 2.0))
+    reciprocal = _before_flushing(once, twice) if ftz else once
+    _apply(op, kind, 1, reciprocal if op.name == "rcp" else partial(rounding.square_root, mode=mode), ftz=ftz)
+
+
 @lowers(" ".join(_APPROXIMATIONS))
 def _function(op: Op) -> None:
     mode = op.need(f"approx {_MODES}" if op.name in ("rcp", "sqrt") else "approx")
     if mode != "approx":
-        kind = op.type("f32 f64")
-        exact = (lambda x: rounding.divide(x.like(1.0), x, mode)) if op.name == "rcp" else lambda x: rounding.square_root(x, mode)
-        _apply(op, kind, 1, exact, ftz=flushes(op, kind))
+        _exact_function(op, mode)
         return
     op.approximate()
     types, function = _APPROXIMATIONS[op.name]

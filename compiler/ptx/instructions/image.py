@@ -79,10 +79,13 @@ def _sample(op: Op) -> None:
     sampler[0] = sampler[0] | (sampler[2] & _LINEAR).eq(0).choose(0 if gathers else _TRUNCATES, 0)
     if kind is S32:
         x, y, sampler[0] = x.cast("sitofp", "float") + 0.5, y.cast("sitofp", "float") + 0.5, sampler[0] | _UNNORMALISED
+    # A channel that the texture lacks is zero on NVIDIA, where HIP's descriptor makes the fourth a one.
+    descriptor = _words(handle, 0, 8)
+    descriptor[3] = (descriptor[3] & 0o7000).eq(0o1000).choose(descriptor[3] & ~0o7000, descriptor[3])
     offsets = [_two(op, op.frame.elements(operand), S32) for operand in rest[skipped:]]
     packed = [across & 63 | (down & 63) << 8 for across, down in offsets]
     intrinsic = f"amdgcn.image.{'gather4' if gathers else 'sample'}.lz{'.o' * len(packed)}.2d"
-    arguments = f"i32 {channels}", *packed, x, y, _vector(_words(handle, 0, 8)), _vector(sampler), "i1 0, i32 0, i32 0"
+    arguments = f"i32 {channels}", *packed, x, y, _vector(descriptor), _vector(sampler), "i1 0, i32 0, i32 0"
     values = _elements(op.body.call("<4 x float>", intrinsic, *arguments), "float", 4)
     if result.element.name == "f16":
         values = split(joined([nearest_half(value) for value in values]), 4 // result.lanes)

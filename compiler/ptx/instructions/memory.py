@@ -36,7 +36,6 @@ def _access(op: Op, orders: str, data: int) -> tuple[V, Type, tuple[Operand, ...
     pointer, size = op.frame.address(operands[1 - data], space), vector * kind.width // 8
     if data and pointer.kind == pointer_type("const"):
         raise RefusalError(f"the .{space} state space is read-only here")
-    pointer, size = op.frame.address(operands[1 - data], space), vector * kind.width // 8
     before, after = "volatile " * bool(op.take("volatile cv mmio")), f", align {size}"
     if order := op.take(orders):
         if size > 8 or space in ("const", "param", "local"):
@@ -114,7 +113,7 @@ def _update(pointer: V, value: V, function: Callable[[V, V], V], tail: str) -> V
     """A loop of compare-and-swap, since the hardware's float atomics differ from chip to chip in how they round."""
     body, kind = pointer.body, f"i{value.width}"
     seen, again, done = body.slot(kind), body.name("again"), body.name("done")
-    seen.store(body.emit(kind, f"load atomic {kind}, {pointer} monotonic, align {value.width // 8}"))
+    seen.store(body.constant(kind, 0))  # a guess, which the first swap corrects
     body.start(again)
     old = seen.load(kind)
     seen.store(found := _exchange(pointer, old, function(old, value), tail))

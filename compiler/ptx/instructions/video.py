@@ -71,7 +71,9 @@ def _part(op: Op, operand: Operand, signed: bool) -> V:
 
 @lowers(" ".join([*(name for name in _FUNCTIONS if name != "vavrg"), "vshl", "vshr", "vset"]))
 def _scalar(op: Op) -> None:
-    signed = op.name != "vset" and op.type("s32 u32").signed
+    """Not `.sat`, `.min`, `.max` or `vmad`: there NVIDIA's GPUs do something else than the manual says."""
+    if op.name != "vset":
+        op.type("s32 u32")
     target, *sources = op.expect(3, 4)
     a, b = (_part(op, operand, op.type("s32 u32").signed) for operand in sources[:2])
     if op.name == "vset":
@@ -81,9 +83,15 @@ def _scalar(op: Op) -> None:
         result = a << count if op.name == "vshl" else a.shifted_right(count, True)
     else:
         result = _FUNCTIONS[op.name](a, b)
-    if op.take("sat"):
-        result = result.clamped(*limits(32, signed))
-    if len(sources) == 3:
+    target, bytes_chosen = _selected(target, "b", [], 4)
+    target, halves_chosen = _selected(target, "h", [], 2)
+    chosen, width = bytes_chosen + halves_chosen, 8 if bytes_chosen else 16 if halves_chosen else 32
+    if len(chosen) > 1 or (chosen and len(sources) < 3):
+        raise RefusalError("a merge takes one part, and a word to merge it into")
+    if chosen:
+        parts = split(op.frame.read(sources[2], B32), 32 // width)
+        result = joined([result.resized(width) if [index] == chosen else part for index, part in enumerate(parts)])
+    elif len(sources) == 3:
         op.need("add")
         result = result.resized(32) + op.frame.read(sources[2], B32)
     op.frame.write(target, result.resized(32), B32)
