@@ -106,8 +106,9 @@ class Instruction:
             read, touched = _register_reader(operand.file == "v", operand.first, kind, operand.half or part)
             self.reads |= touched
             return read
-        long_literal = self.target.generation == 12.5 and len(self.encoding) == 12 and self.encoding[3] < 0xC0
-        value = _constant(operand.file, repr(operand.value), kind, like or kind, part, long_literal)
+        if operand.file == "literal" and len(self.encoding) == 12 and self.encoding[3] < 0xC0:  # one of 64 bits
+            operand = Operand("inline", value=int.from_bytes(self.encoding[4:], "little"))
+        value = _constant(operand.file, repr(operand.value), kind, like or kind, part)
         return lambda _: value
 
     def dest(self, index: int | str, kind: str = "u32", part: int = 0) -> Writer:
@@ -194,7 +195,7 @@ def _register_writer(vector: bool, first: int, kind: str, part: int) -> tuple[Wr
 
 
 @lru_cache(maxsize=1 << 12)
-def _constant(file: str, text: str, kind: str, like: str, part: int, long_literal: bool) -> Array:
+def _constant(file: str, text: str, kind: str, like: str, part: int) -> Array:
     width = WIDTHS[kind]
     if "." in text:
         encoded_as = like if like in FLOATS else "f64" if WIDTHS[like] == 64 else "f32"
@@ -204,7 +205,7 @@ def _constant(file: str, text: str, kind: str, like: str, part: int, long_litera
         pattern = int(text)
         if file == "aperture" and width < 64:
             pattern >>= 32
-        elif file == "literal" and not long_literal and 0 <= pattern < 1 << 32:
+        elif file == "literal" and 0 <= pattern < 1 << 32:
             if like == "f64":
                 pattern <<= 32
             elif like == "i64" and pattern >> 31:

@@ -80,7 +80,7 @@ def parse_operand(text: str) -> Operand:
     if text in ("null", "off"):
         return Operand("null")
     if text in _APERTURES:
-        return Operand("aperture", value=0 if text.endswith("_lo") else _APERTURES[text])
+        return Operand("inline" if text.endswith("_lo") else "aperture", value=_APERTURES[text])
     if re.fullmatch(r"-?0x[0-9a-f]+", text):
         return Operand("literal", value=int(text, 16))
     if re.fullmatch(r"-?\d+", text):

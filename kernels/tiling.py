@@ -6,6 +6,7 @@ from itertools import product
 
 from ..compiler.atoms import atom_for
 from ..compiler.dtypes import DType, bf16
+from ..compiler.layout import is_power_of_two
 from ..hardware.arch import Arch
 
 DECODE_ROWS = 16
@@ -125,6 +126,8 @@ def all_tilings(shape: Shape, arch: Arch, *, wide_lds: bool = True, p_in_registe
         if rows < atom.rows.size or keys < fewest_keys or row_waves * key_waves * column_waves > 8:
             continue
         if shape.head_dim_v % (parts * column_waves * (16 if has_matrix_unit else 32)) or shape.head_dim_v % (parts * 32):
+            continue
+        if column_waves > 1 and not is_power_of_two(shape.head_dim_v // parts):
             continue
         if shape.decode and rows * row_waves != DECODE_ROWS:
             continue

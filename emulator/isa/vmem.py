@@ -19,7 +19,8 @@ def _address(i: Instruction, space: str, vector: int, scalar: int, size: int) ->
     has_base = scalar < len(i.operands) and i.operand(scalar).file != "null"
     if space == "scratch":
         base, lanes = i.source(scalar, "i32"), i.source(vector, "i32")
-    elif has_base:
+        return lambda w: w.spread(np.asarray(lanes(w) * scale + base(w) + offset, np.int64))
+    if has_base:
         base, lanes = i.source(scalar, "i64"), i.source(vector, "i32" if i.target.generation == 12.5 else "u32")
     else:
         whole = i.source(vector, "i64")
