@@ -47,7 +47,11 @@ def ptx(
 
     if output is None and check is None:
         raise ValueError("give -o FILE to write the object, --check FILE to check it, or both")
-    if output and output.exists() and any(given and given.exists() and output.samefile(given) for given in (file, check)):
+    if (
+        output
+        and output.exists()
+        and any(given and given.exists() and output.samefile(given) for given in (file, check))
+    ):
         raise ValueError(f"the object would overwrite the input {output}")
     target, source = get_arch(arch), read_ptx(file)
     result = translate(

@@ -42,7 +42,9 @@ def _amd(intrinsic: str, operand: DType, template: str) -> Emit:
     ) -> list[list[Element]]:
         a, b = (builder.bitcast(builder.gather(elements), operand) for elements in (right, left[0]))
         c = builder.gather(addend[0])
-        return [builder.call(f"amdgcn.{intrinsic}", f32, c.count, template.format(a=a, b=b, c=c), pure=False).elements()]
+        return [
+            builder.call(f"amdgcn.{intrinsic}", f32, c.count, template.format(a=a, b=b, c=c), pure=False).elements()
+        ]
 
     return emit
 

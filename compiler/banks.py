@@ -24,7 +24,9 @@ def row_strides(rows: int, row_bytes: int, accesses: Sequence[Access], bank_byte
     strides: list[int] = []
     extent = -(-row_bytes // _ALIGNMENT) * _ALIGNMENT
     for bit in range((rows - 1).bit_length()):
-        concerned = [used for group, used in zip(groups, taken, strict=True) if any(down == 1 << bit for down, _ in group)]
+        concerned = [
+            used for group, used in zip(groups, taken, strict=True) if any(down == 1 << bit for down, _ in group)
+        ]
         stride = _pad(extent, concerned, bank_bytes)
         for used in concerned:
             used.add(_power(stride))

@@ -164,7 +164,9 @@ class Builder:
             if not first.text.startswith("%"):
                 return Value(f"splat ({first})", dtype, count)
             vector = self.pure(f"insertelement {llvm_type(dtype, count)} poison, {first}, i32 0", dtype, count)
-            return self.pure(f"shufflevector {vector}, {vector.type} poison, <{count} x i32> zeroinitializer", dtype, count)
+            return self.pure(
+                f"shufflevector {vector}, {vector.type} poison, <{count} x i32> zeroinitializer", dtype, count
+            )
         if len(sources) <= 2 and first.count == sources[-1].count > 1:
             picks = ", ".join([f"i32 {index if value is first else index + first.count}" for value, index in elements])
             return self.pure(f"shufflevector {first}, {sources[-1]}, <{count} x i32> <{picks}>", dtype, count)

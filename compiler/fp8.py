@@ -55,7 +55,9 @@ def _decode_fnuz(tile: Tile) -> Tile:
     layout, builder = FP8_FORMATS[tile.dtype], current()
     words = to_words(tile)
     by_place = [grouped((words >> shift) & 0xFF, 1) for shift in (0, 8, 16, 24)]
-    codes = ungrouped([builder.bitcast(code, u32) for four in zip(*by_place, strict=True) for code in four], tile.layout)
+    codes = ungrouped(
+        [builder.bitcast(code, u32) for four in zip(*by_place, strict=True) for code in four], tile.layout
+    )
     small = (((codes & 0x7F) << (23 - layout.mantissa_bits)) | ((codes & 0x80) << 24)).view(f32)
     return where(codes == 0x80, math.nan, small * 2.0 ** (127 - layout.bias))
 

@@ -68,7 +68,9 @@ class Kernel:
         if not _SYMBOL.fullmatch(symbol) or f"@{symbol}" == LDS_SYMBOL:
             raise ValueError(f"{symbol!r} cannot name a kernel: use letters, digits and underscores")
         if not is_power_of_two(waves) or builder.threads > _MAX_THREADS:
-            raise ValueError(f"waves must be a power of two up to {_MAX_THREADS // builder.arch.wave_size}, not {waves}")
+            raise ValueError(
+                f"waves must be a power of two up to {_MAX_THREADS // builder.arch.wave_size}, not {waves}"
+            )
         with building(builder):
             parameters, arguments = self._parameters(builder, constants)
             self.function(**arguments)

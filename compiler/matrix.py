@@ -134,7 +134,9 @@ def _from_registers(left: Tile, right: Shared, total: Tile) -> Tile:
     held = len(block.offsets)
     for index in range(left.shape[1] // block.size):
         part = [row[index * held : (index + 1) * held] for row in left.held]
-        total = _multiply(Tile(Layout(left.layout.rows, block), left.dtype, part), right.row_block(index, block.size), total)
+        total = _multiply(
+            Tile(Layout(left.layout.rows, block), left.dtype, part), right.row_block(index, block.size), total
+        )
     return total
 
 

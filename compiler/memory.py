@@ -73,7 +73,9 @@ class Pointer:
 
 
 def _advance(base: Tile, offset: Tile, unit: str) -> Tile:
-    return elementwise(address, lambda b, at, by: b.pure(f"getelementptr {unit}, {at}, {by}", address), base, offset, pack=1)
+    return elementwise(
+        address, lambda b, at, by: b.pure(f"getelementptr {unit}, {at}, {by}", address), base, offset, pack=1
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +155,9 @@ def _store(addresses: Tile, tile: Tile, live: Tile | None) -> None:
             condition = None if conditions is None else conditions[row][index]
             groups.setdefault(condition, []).append((at, elements[index * run : (index + 1) * run]))
     for condition, stores in groups.items():
-        guard: AbstractContextManager[None] = nullcontext() if condition is None else branch(builder.gather([condition]))
+        guard: AbstractContextManager[None] = (
+            nullcontext() if condition is None else branch(builder.gather([condition]))
+        )
         with guard:
             for at, elements in stores:
                 value = builder.as_words(builder.gather(elements))

@@ -80,7 +80,9 @@ def _copy_layout(stream: Stream, rows: int) -> Layout:
     if not stream.source.contiguous:
         run = 4
     if stream.used_transposed or not transposes_on_write(stream.wide):
-        return copy_layout(rows, stream.columns, run if rows * stream.columns >= run * threads else min(run, 8), threads)
+        return copy_layout(
+            rows, stream.columns, run if rows * stream.columns >= run * threads else min(run, 8), threads
+        )
     # A thread transposes a few rows in its registers, so as to write more than one element at a time.
     layout = copy_layout(rows, stream.columns, run, threads, stacked=4)
     return layout if layout.rows.run(2) == 2 else copy_layout(rows, stream.columns, min(run, 8), threads, stacked=4)
@@ -105,7 +107,9 @@ def prefetched(
             yield from _through_registers(stages, first, end, rows)
 
 
-def _through_registers(stages: Sequence[_Stage], start: Tile, stop: Tile, rows: int) -> Iterator[tuple[Tile, list[Shared]]]:
+def _through_registers(
+    stages: Sequence[_Stage], start: Tile, stop: Tile, rows: int
+) -> Iterator[tuple[Tile, list[Shared]]]:
     # Elements that arrive one by one take a register each, too many to hold while computing.
     early = [stage for stage in stages if stage.source.contiguous]
     for stage in early:
@@ -123,7 +127,9 @@ def _through_registers(stages: Sequence[_Stage], start: Tile, stop: Tile, rows: 
         yield first, [stage.lds for stage in stages]
 
 
-def _double_buffered(stages: Sequence[_Stage], start: Tile, stop: Tile, rows: int) -> Iterator[tuple[Tile, list[Shared]]]:
+def _double_buffered(
+    stages: Sequence[_Stage], start: Tile, stop: Tile, rows: int
+) -> Iterator[tuple[Tile, list[Shared]]]:
     def fill(buffer: Tile | int, first: Tile) -> None:
         for stage in stages:
             stage.lds.copy(buffer).fill_async(stage.next_rows(first), stage.layout)

@@ -216,7 +216,9 @@ def require_type(tile: object, dtype: DType, what: str) -> None:
 def where(condition: Tile, one: Operand, other: Operand) -> Tile:
     require_type(condition, boolean, "a condition")
     yes, no = alike(one, other)
-    return elementwise(yes.dtype, lambda b, c, x, y: b.pure(f"select {c}, {x}, {y}", x.dtype, x.count), condition, yes, no)
+    return elementwise(
+        yes.dtype, lambda b, c, x, y: b.pure(f"select {c}, {x}, {y}", x.dtype, x.count), condition, yes, no
+    )
 
 
 def cast(tile: Tile, instruction: str, dtype: DType, pack: int | None = None) -> Tile:
@@ -234,7 +236,10 @@ def in_parts(function: Callable[[Tile], Tile], tile: Tile, most: int) -> Tile:
     for start in range(0, len(columns.offsets), step):
         layout = Layout(rows, Axis(columns.size, columns.offsets[start : start + step], columns.strides), pack)
         parts.append(full(layout, function(Tile(layout, tile.dtype, [row[start : start + step] for row in tile.held]))))
-    held = [[element for piece in pieces for element in piece] for pieces in zip(*(part.held for part in parts), strict=True)]
+    held = [
+        [element for piece in pieces for element in piece]
+        for pieces in zip(*(part.held for part in parts), strict=True)
+    ]
     return Tile(tile.layout, parts[0].dtype, held)
 
 

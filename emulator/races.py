@@ -200,7 +200,9 @@ class RaceChecker:
         if key in self._race_free:
             return
         (written, read), _ = self._cells([copy, load], waves)
-        early = np.isin(read.cells * self._count + read.rows[:, None], written.cells * self._count + written.rows[:, None])
+        early = np.isin(
+            read.cells * self._count + read.rows[:, None], written.cells * self._count + written.rows[:, None]
+        )
         if early.any():
             at = np.argwhere(early)[0, 0]
             reason = f"a missing wait: LDS is read before a wait covers the copy {copy.instruction}"

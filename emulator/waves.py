@@ -4,7 +4,7 @@ With the checks on, every wave has a twin in the lower half of the rows. The two
 registers, LDS and scratch start with, so a value depends on something never written exactly when the twins disagree.
 """
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -47,7 +47,7 @@ class View(NamedTuple):
 _VIEWS: list[View] = []
 
 
-@lru_cache(maxsize=None)
+@cache
 def view_key(vector: bool, register: int, dtype: Any, part: int = 0) -> int:
     """The key under which `Waves` holds that view. Small integers are the quickest to look up."""
     view = View(vector, register, dtype, part)

@@ -50,7 +50,7 @@ class Check:
 def check_object(spec: Spec, hsaco: bytes, device: Device) -> Check:
     """The case that came closest to its limit, or went furthest past it."""
     with using(device, spec, hsaco):
-        return max(_checks(spec, device), key=lambda check: (check.error / check.limit if check.limit else check.error))
+        return max(_checks(spec, device), key=lambda check: check.error / check.limit if check.limit else check.error)
 
 
 @singledispatch
@@ -100,7 +100,9 @@ def _dense(spec: Dense, device: Device) -> Iterator[Check]:
 @_checks.register(Scalar)
 def _paged(spec: Paged | Scalar, device: Device) -> Iterator[Check]:
     draws, limit = Draws(1), LIMITS[spec.out.numpy]
-    rows, keys = (t.block_rows, t.block_keys) if isinstance(spec, Paged) and (t := spec.tiling_on(device.arch)) else (3, 4)
+    rows, keys = (
+        (t.block_rows, t.block_keys) if isinstance(spec, Paged) and (t := spec.tiling_on(device.arch)) else (3, 4)
+    )
     types: dict[str, Any] = {"cache": spec.cache, "out": spec.out}
     whole: dict[str, Any] = {"segments": 1} if isinstance(spec, Decode) else {}
     tokens = rows // 3 + 2
@@ -116,7 +118,9 @@ def _paged(spec: Paged | Scalar, device: Device) -> Iterator[Check]:
         "qq_bias": draws.normal(None, 2, 2),
         "output_scale": np.array([0.5], np.float32),
     }
-    case = PagedCase.of(spec.dtype, [2], [keys + 7], heads=4, kv_heads=2, head_dim=spec.head_dim - 16, **types, **features)
+    case = PagedCase.of(
+        spec.dtype, [2], [keys + 7], heads=4, kv_heads=2, head_dim=spec.head_dim - 16, **types, **features
+    )
     yield Check("a batch with every option", case.run(device, kernel=spec, **whole), limit)
     if isinstance(spec, Decode):
         yield Check("three segments", case.run(device, kernel=spec, segments=3), limit)
@@ -170,7 +174,9 @@ def _dequantize(spec: Dequantize, device: Device) -> Iterator[Check]:
     """Every code, with scales for which the float32 product is exact."""
     cache, scale = poisoned(spec.cache, 2, 1, 2, 136), np.array([0.375, 1.0], np.float32)
     cache.view(np.uint8).flat = np.arange(cache.size) % 256
-    got = reference.widen(ops.dequantize_kv(cache, np.ones_like(poisoned(spec.dtype, *cache.shape)), scale, device=device))
+    got = reference.widen(
+        ops.dequantize_kv(cache, np.ones_like(poisoned(spec.dtype, *cache.shape)), scale, device=device)
+    )
     want = reference.widen(store(reference.widen(cache) * scale[:, None], poisoned(spec.dtype).dtype))
     same = (got == want) | (np.isnan(got) & np.isnan(want))
     yield Check("every code", worst(np.where(same, 0.0, np.inf), got, want), 0.0)

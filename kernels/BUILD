@@ -1,5 +1,5 @@
-load("//toolchain:private/hsaco.bzl", "hsaco_group")
 load("//tools:folders.bzl", "gfxforge_library", "package_files", "sources")
+load(":private/targets.bzl", "declare_kernels")
 
 package_files()
 
@@ -18,10 +18,7 @@ gfxforge_library(
     ],
 )
 
-[
-    hsaco_group(
-        name = name,
-        visibility = ["//visibility:public"],
-    )
-    for name in ("built", "released", "samples")
-]
+declare_kernels(
+    name = "released",
+    visibility = ["//visibility:public"],
+)

@@ -14,7 +14,6 @@ from ..compiler.language import (
     Source,
     Tile,
     Variable,
-    i64,
     maximum,
     minimum,
     reciprocal,

@@ -162,7 +162,11 @@ def dequantize(cache: Pointer, out: Pointer, scale: Pointer, the: DequantizeArgu
         factor = the.scale.load(scale, 0, head)
         for first in loop(0, the.head_dim, _COLUMNS):
             source, result = (
-                Rows(tensor + (s.outer * page + s.row * row + s.head * head + s.column * first), the.head_dim - first, s.column)
+                Rows(
+                    tensor + (s.outer * page + s.row * row + s.head * head + s.column * first),
+                    the.head_dim - first,
+                    s.column,
+                )
                 for tensor, s in ((cache.of(spec.cache), the.cache), (out.of(spec.dtype), the.out))
             )
             result.store((source.load(wave_row(_COLUMNS), zeros_past_width=False).to(f32) * factor).to(spec.dtype))

@@ -1,6 +1,5 @@
 """Attention on dense [batch, head, token, column] tensors."""
 
-import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -22,7 +21,6 @@ from ..compiler.language import (
     i32,
     i64,
     kernel,
-    maximum,
     minimum,
     target,
     u32,

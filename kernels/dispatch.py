@@ -118,7 +118,9 @@ def _reasons(problem: PagedProblem, arch: Arch) -> dict[str, tuple[bool, str]]:
         return {"decode": (False, refusal), "paged": (False, refusal), "scalar": (True, "it takes any layout")}
     assert isinstance(tiled, TiledSpec)
     rows, slow = problem.q_len * problem.ratio, (False, "it has no tiles, and is far slower")
-    workgroups = problem.kv_heads * max(problem.sequences, problem.tokens * problem.ratio // tiled.tiling_on(arch).block_rows)
+    workgroups = problem.kv_heads * max(
+        problem.sequences, problem.tokens * problem.ratio // tiled.tiling_on(arch).block_rows
+    )
     if rows <= 2 * DECODE_ROWS:
         why = f"q_len × the head ratio is only {rows} rows"
         return {"decode": (True, why), "paged": (False, f"{why}, which would leave most waves idle"), "scalar": slow}

@@ -90,7 +90,7 @@ class DecodeTuning:
 
 @dataclass(frozen=True)
 class Decode(Paged):
-    tuning: DecodeTuning = DecodeTuning()  # noqa: RUF009 (it is frozen)
+    tuning: DecodeTuning = DecodeTuning()
     stem: ClassVar[str] = "decode"
 
     def __post_init__(self) -> None:
@@ -181,7 +181,9 @@ def paged_attention(
             segment = workgroup_index(2)
             of_sink = Partial(where(segment == 0, sink, -math.inf), full(sink.layout, 1.0), full(sink.layout, 0.0))
             scaled = Partial(result.top, result.total, result.weighted * factor).merged(of_sink)
-            slots = Workspace(workspace, (sequence.start + token) * the.heads + head, the.segments.value, the.head_dim_v)
+            slots = Workspace(
+                workspace, (sequence.start + token) * the.heads + head, the.segments.value, the.head_dim_v
+            )
             slots.store(segment, scaled, column, live)
 
 

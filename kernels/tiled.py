@@ -13,6 +13,7 @@ from . import tuning
 from .spec import MatrixSpec
 from .tiling import NoRoomError, Shape, Tiling, all_tilings, ranked
 
+
 @dataclass(frozen=True)
 class TiledSpec(MatrixSpec):
     dtype: DType  # of the queries
@@ -78,4 +79,6 @@ def _default_tiling(spec: TiledSpec, arch: Arch) -> Tiling:
         return tiling
     for tiled in spec.fitting(arch):
         return tiled.tiling_on(arch)
-    raise NoRoomError(f"{spec.name} does not fit: with padding it needs more than {arch}'s {arch.lds_bytes} bytes of LDS")
+    raise NoRoomError(
+        f"{spec.name} does not fit: with padding it needs more than {arch}'s {arch.lds_bytes} bytes of LDS"
+    )

@@ -125,14 +125,18 @@ def all_tilings(shape: Shape, arch: Arch, *, wide_lds: bool = True, p_in_registe
     ):
         if rows < atom.rows.size or keys < fewest_keys or row_waves * key_waves * column_waves > 8:
             continue
-        if shape.head_dim_v % (parts * column_waves * (16 if has_matrix_unit else 32)) or shape.head_dim_v % (parts * 32):
+        if shape.head_dim_v % (parts * column_waves * (16 if has_matrix_unit else 32)) or shape.head_dim_v % (
+            parts * 32
+        ):
             continue
         if column_waves > 1 and not is_power_of_two(shape.head_dim_v // parts):
             continue
         if shape.decode and rows * row_waves != DECODE_ROWS:
             continue
         for in_lds, prefetch in product((False, True)[not has_matrix_unit :], (False, True)[: 1 + copies]):
-            yield Tiling(rows, keys, row_waves, key_waves, column_waves, parts, in_lds, prefetch, wide_lds, p_in_registers)
+            yield Tiling(
+                rows, keys, row_waves, key_waves, column_waves, parts, in_lds, prefetch, wide_lds, p_in_registers
+            )
 
 
 def ranked(shape: Shape, arch: Arch, tilings: list[Tiling]) -> list[Tiling]:

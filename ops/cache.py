@@ -43,7 +43,9 @@ def append_kv(
         torch_ops.append_kv((k, v, k_cache, v_cache), slots, (positions, cos, sin, k_scale, v_scale), rope, device)
         return
     slots, positions = _last_of_each(options.integers("slots", slots)), options.integers("positions", positions)
-    tables = [options.table(*named) for named in (("cos", cos), ("sin", sin), ("k_scale", k_scale), ("v_scale", v_scale))]
+    tables = [
+        options.table(*named) for named in (("cos", cos), ("sin", sin), ("k_scale", k_scale), ("v_scale", v_scale))
+    ]
     chosen = select_device(device, k, k_cache)
     launch = _plan_append(chosen, tuple(map(signature, (k, v, k_cache, v_cache, slots, positions, *tables))), rope)
     if (listed := on_host(slots)) is not None:

@@ -147,7 +147,9 @@ def _plan(
     out = Result((*rows, v.shape[3]), output_strides((*rows, v.shape[3]), q.strides), spec.out.numpy)
     blocks = max(1, launch.grid[0] // max(1, batch * problem.kv_heads))
     group = max(1, head_group(problem, device.arch, blocks))
-    q_descale, k_descale, v_descale = (options.per_head("descale", each, (batch, problem.kv_heads)) for each in descales)
+    q_descale, k_descale, v_descale = (
+        options.per_head("descale", each, (batch, problem.kv_heads)) for each in descales
+    )
     bias = None if mask is None else View.of("mask", mask)
     if isinstance(slopes, float):
         raise ValueError("alibi_slopes must have an entry for each head")
@@ -183,4 +185,8 @@ def _plan(
         sinks=options.per_head("sinks", sinks, rows[:2], half, -math.inf),
         v_descale=v_descale,
     )
-    return _Plan(Prepared(device, launch, (*signatures.values(), *extras), packed), out, Result((*rows, 1), contiguous_strides((*rows, 1)), "float32"))
+    return _Plan(
+        Prepared(device, launch, (*signatures.values(), *extras), packed),
+        out,
+        Result((*rows, 1), contiguous_strides((*rows, 1)), "float32"),
+    )

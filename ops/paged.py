@@ -52,7 +52,7 @@ def unified_attention(
     use_alibi_sqrt: bool = False,
     mm_prefix_range: Any = None,
     # vLLM's own tuning and scratch memory, which cannot change the result.
-    seq_threshold_3D: Any = None,  # noqa: N803
+    seq_threshold_3D: Any = None,
     num_par_softmax_segments: Any = None,
     softmax_segm_output: Any = None,
     softmax_segm_max: Any = None,
@@ -80,12 +80,20 @@ def unified_attention(
         from . import torch_ops
 
         batch, longest = (cu_seqlens_q, seqused_k, block_table), (max_seqlen_q, max_seqlen_k)
-        torch_ops.unified_attention((q, k, v, out), batch, tables, (*longest, *settings), device, kernel, tuning, segments)
+        torch_ops.unified_attention(
+            (q, k, v, out), batch, tables, (*longest, *settings), device, kernel, tuning, segments
+        )
         return out
 
     starts = options.integers("cu_seqlens_q", cu_seqlens_q)
     lengths, table = options.integers("seqused_k", seqused_k), options.integers("block_table", block_table)
-    described = signature(q), signature(k), signature(v), signature(out), *map(index_signature, (starts, lengths, table))
+    described = (
+        signature(q),
+        signature(k),
+        signature(v),
+        signature(out),
+        *map(index_signature, (starts, lengths, table)),
+    )
     if getattr(k, "itemsize", 1) > 1:  # vLLM passes its descales whatever the cache holds
         k_descale = v_descale = None
     if sinks is alibi_slopes is qq_bias is k_descale is v_descale is output_scale is None:
@@ -102,7 +110,10 @@ def unified_attention(
         pointers, extras = tuple(map(options.pointer, tables)), tuple(map(signature, tables))
     chosen = select_device(device, q, k, out)
     # These two are hints. Rounding the second lets the steps of a decode share a plan.
-    hints = options.whole("max_seqlen_q", max_seqlen_q), 1 << (options.whole("max_seqlen_k", max_seqlen_k) - 1).bit_length()
+    hints = (
+        options.whole("max_seqlen_q", max_seqlen_q),
+        1 << (options.whole("max_seqlen_k", max_seqlen_k) - 1).bit_length(),
+    )
     plan = _plan(chosen, described + extras, hints + settings, kernel, tuning, segments)
     if plan.has_host_tables:
         _check_tables(on_host(starts), on_host(lengths), on_host(table), plan, left)
@@ -234,7 +245,9 @@ def _plan(
     return _Plan(problem, launches, reduce, nbytes, -1 in map(gpu_of, described[4:6]), pages, longest, bias_rows)
 
 
-def _prepare(device: Device, choice: Choice, described: tuple[Signature, ...], fields: dict[str, Any]) -> tuple[list[Prepared], Prepared | None]:
+def _prepare(
+    device: Device, choice: Choice, described: tuple[Signature, ...], fields: dict[str, Any]
+) -> tuple[list[Prepared], Prepared | None]:
     main, *merging = choice.launches
     x, blocks, z = main.grid
     launches = [

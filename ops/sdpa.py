@@ -44,7 +44,9 @@ def scaled_dot_product_attention(
 
     rank = max(query.ndim, key.ndim, value.ndim)
     q, k, v = (tensor[(None,) * (max(rank, 4) - tensor.ndim)] for tensor in named.values())
-    batch = tuple(_common("leading axes", sizes) for sizes in zip(q.shape[:-3], k.shape[:-3], v.shape[:-3], strict=True))
+    batch = tuple(
+        _common("leading axes", sizes) for sizes in zip(q.shape[:-3], k.shape[:-3], v.shape[:-3], strict=True)
+    )
     kv_heads = _common("heads", (k.shape[-3], v.shape[-3]))
     heads = q.shape[-3] if enable_gqa else _common("heads (see enable_gqa)", (q.shape[-3], kv_heads))
     mask = attn_mask
@@ -67,13 +69,17 @@ def _flattened(tensor: Any, batch: tuple[int, ...], heads: int) -> Any:
     try:
         spread = tensor.expand(shape) if is_tensor(tensor) else np.broadcast_to(tensor, shape)
     except (RuntimeError, ValueError):
-        raise ValueError(f"attn_mask has the shape {tuple(tensor.shape)}, which does not broadcast to {shape}") from None
+        raise ValueError(
+            f"attn_mask has the shape {tuple(tensor.shape)}, which does not broadcast to {shape}"
+        ) from None
     return spread.reshape((math.prod(batch), *shape[-3:]))
 
 
 def _reason_to_decline(torch: Any, tensors: list[Any], dropout_p: float) -> str | None:
     query, _, value = tensors[:3]
-    if any(type(each) not in (torch.Tensor, torch.nn.Parameter) or each.is_nested or each.is_sparse for each in tensors):
+    if any(
+        type(each) not in (torch.Tensor, torch.nn.Parameter) or each.is_nested or each.is_sparse for each in tensors
+    ):
         return "an input is no plain tensor"
     if dropout_p:
         return "dropout is on"

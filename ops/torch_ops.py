@@ -30,7 +30,9 @@ def _op(schema: str, fake: Callable[..., Any] = lambda *_: None) -> Callable[[Ca
 
 def _split(tables: Sequence[Any]) -> tuple[list[Any], list[float]]:
     plain = [isinstance(table, int | float) for table in tables]
-    tensors = [None if number or table is None else torch.as_tensor(table) for table, number in zip(tables, plain, strict=True)]
+    tensors = [
+        None if number or table is None else torch.as_tensor(table) for table, number in zip(tables, plain, strict=True)
+    ]
     return tensors, [float(table) if number else _ABSENT for table, number in zip(tables, plain, strict=True)]
 
 
@@ -80,7 +82,9 @@ def attention(q: Any, k: Any, v: Any, tables: Sequence[Any], *settings: Any) -> 
     "SymInt max_seqlen_k, float scale, int left, int right, float softcap, bool alibi_sqrt, str? device, str? kernel, "
     "int[] tuning, int? segments) -> ()"
 )
-def _unified_attention(q: Any, k: Any, v: Any, out: Any, batch: Any, tensors: Any, numbers: Any, *settings: Any) -> None:
+def _unified_attention(
+    q: Any, k: Any, v: Any, out: Any, batch: Any, tensors: Any, numbers: Any, *settings: Any
+) -> None:
     max_q, max_k, scale, left, right, softcap, alibi_sqrt, device, kernel, tuning, segments = settings
     sinks, slopes, bias, k_descale, v_descale, output_scale = _joined(tensors, numbers)
     starts, lengths, table = batch

@@ -49,7 +49,11 @@ class Frame:
 
     def _receive(self, variable: Variable, name: str) -> None:
         entry = self.function.is_entry
-        if variable.space not in ("param", "param" if entry else "reg") or not size_of(variable) or (entry and self.function.results):
+        if (
+            variable.space not in ("param", "param" if entry else "reg")
+            or not size_of(variable)
+            or (entry and self.function.results)
+        ):
             raise RefusalError(f"{variable.name} cannot be a parameter", variable.line)
         pointer = V(self.body, pointer_type("const" if entry else "local"), name)
         passing = f" byref([{size_of(variable)} x i8]) align {alignment_of(variable)}" if entry else ""
@@ -126,7 +130,12 @@ class Frame:
         if isinstance(operand, Vector):
             return operand.items
         variable = self.find(operand.text) if isinstance(operand, Name) else None
-        if isinstance(operand, Name) and isinstance(variable, Variable) and variable.space == "reg" and variable.lanes > 1:
+        if (
+            isinstance(operand, Name)
+            and isinstance(variable, Variable)
+            and variable.space == "reg"
+            and variable.lanes > 1
+        ):
             return tuple(Name(f"{operand.text}.{letter}") for letter in "xyzw"[: variable.lanes])
         return (operand,)
 

@@ -29,7 +29,9 @@ class Source:
     @property
     def entries(self) -> tuple[str, ...]:
         functions = self.module.functions.items()
-        return tuple(name for name, function in functions if function.is_entry and function.body and function.name == name)
+        return tuple(
+            name for name, function in functions if function.is_entry and function.body and function.name == name
+        )
 
     def require(self, entries: Iterable[str]) -> None:
         known = self.entries

@@ -24,7 +24,9 @@ def _hidden(body: Body, offset: int, kind: str) -> V:
 
 
 def _warp_index(body: Body) -> V:
-    x, y, z, width, height = (special_register(body, f"%{name}") for name in "tid.x tid.y tid.z ntid.x ntid.y".split())
+    x, y, z, width, height = (
+        special_register(body, f"%{name}") for name in ["tid.x", "tid.y", "tid.z", "ntid.x", "ntid.y"]
+    )
     return (z * height + y) * width + x >> 5
 
 

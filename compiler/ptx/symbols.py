@@ -45,7 +45,9 @@ def definition(variable: Variable, symbol: str, address: Callable[[Name], str]) 
             return f"{symbol} = external addrspace(3) global [0 x i8], {tail}"
         return f"{symbol} = internal addrspace(3) global [{max(size, 1)} x i8] poison, {tail}"
     if variable.space not in ("global", "const") or variable.external or variable.managed:
-        which = "external" if variable.external else "managed" if variable.managed else f"module-level .{variable.space}"
+        which = (
+            "external" if variable.external else "managed" if variable.managed else f"module-level .{variable.space}"
+        )
         raise RefusalError(f"{variable.name} is {which}, and such variables are not supported", variable.line)
     if size > MOST_VARIABLE_BYTES:
         raise RefusalError(f"{variable.name} has {size} bytes, and the limit is {MOST_VARIABLE_BYTES}", variable.line)
@@ -72,7 +74,9 @@ def _fields(variable: Variable, size: int, address: Callable[[Name], str]) -> It
     kind, data, addresses = type_of(variable), bytearray(size), dict[int, Name]()
     width = max(kind.width // 8, 1)
     listed = len(variable.initializer) if isinstance(variable.initializer, list) else 0
-    extents = [listed if extent is None else extent for extent in variable.extents] + [variable.lanes] * (variable.lanes > 1)
+    extents = [listed if extent is None else extent for extent in variable.extents] + [variable.lanes] * (
+        variable.lanes > 1
+    )
     for index, item in () if variable.initializer is None else _placed(variable.initializer, extents, 0):
         if isinstance(item, Name):
             addresses[index * width] = item

@@ -22,7 +22,7 @@ class Type:
 
     @property
     def is_integer(self) -> bool:
-        return self.name[0] in "su" or self.name[1:].isdigit() and self.name[0] == "b"
+        return self.name[0] in "su" or (self.name[1:].isdigit() and self.name[0] == "b")
 
     @property
     def element(self) -> "Type":
@@ -45,7 +45,8 @@ def limits(width: int, signed: bool) -> tuple[int, int]:
 _SINGLE = {f"{letter}{width}": width for letter in "bsu" for width in (8, 16, 32, 64)}
 _SINGLE |= {"pred": 1, "b128": 128, "f16": 16, "bf16": 16, "f32": 32, "tf32": 32, "f64": 64, "e4m3": 8, "e5m2": 8}
 TYPES = {name: Type(name, width) for name, width in _SINGLE.items()} | {
-    f"{name}x2": Type(f"{name}x2", 2 * _SINGLE[name], 2) for name in ("s16", "u16", "f16", "bf16", "f32", "e4m3", "e5m2")
+    f"{name}x2": Type(f"{name}x2", 2 * _SINGLE[name], 2)
+    for name in ("s16", "u16", "f16", "bf16", "f32", "e4m3", "e5m2")
 }
 PRED, B32, U32, S32, U64, F32 = (TYPES[name] for name in ("pred", "b32", "u32", "s32", "u64", "f32"))
 

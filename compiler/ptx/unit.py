@@ -110,7 +110,9 @@ class Unit:
             seen |= new
         shared = [item for item in reached if isinstance(item, Variable) and item.space == "shared"]
         largest = max(map(alignment_of, shared), default=1)
-        needed = sum(-(-max(size_of(item), 1) // alignment_of(item)) * alignment_of(item) for item in shared if not item.external)
+        needed = sum(
+            -(-max(size_of(item), 1) // alignment_of(item)) * alignment_of(item) for item in shared if not item.external
+        )
         if -(-needed // largest) * largest > self.arch.lds_bytes:
             reason = f"{entry.name} needs {needed} bytes of shared memory, and {self.arch} has {self.arch.lds_bytes}"
             raise self.source.error(reason, entry.line)
@@ -119,7 +121,9 @@ class Unit:
 def _launch_attributes(entry: Function) -> str:
     if unsupported := [name for name in _UNSUPPORTED_TUNINGS if name in entry.tunings]:
         raise RefusalError(f".{unsupported[0]} is not supported: these GPUs have no clusters")
-    if (size := sum(size_of(each) + alignment_of(each) - 1 for each in entry.parameters)) > 2 * MOST_PARAMETER_BYTES or sum(map(size_of, entry.parameters)) > MOST_PARAMETER_BYTES:
+    if (
+        size := sum(size_of(each) + alignment_of(each) - 1 for each in entry.parameters)
+    ) > 2 * MOST_PARAMETER_BYTES or sum(map(size_of, entry.parameters)) > MOST_PARAMETER_BYTES:
         raise RefusalError(f"the parameters take about {size} bytes, and the limit is {MOST_PARAMETER_BYTES}")
     threads = prod(entry.tunings.get("reqntid") or entry.tunings.get("maxntid") or (MOST_THREADS,))
     if not 1 <= threads <= MOST_THREADS:

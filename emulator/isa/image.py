@@ -25,7 +25,9 @@ class _Operands:
             raise unsupported("images that are not 2D")
         self.mask = i.number("dmask")
         self.channels = [k for k in range(4) if self.mask >> k & 1]
-        names = i.operands[1].removeprefix("[").removesuffix("]").split(",") if i.operands[1][0] == "[" else [i.operands[1]]
+        names = (
+            i.operands[1].removeprefix("[").removesuffix("]").split(",") if i.operands[1][0] == "[" else [i.operands[1]]
+        )
         words = [f"v{i.operand(name).first + k}" for name in names for k in range(i.operand(name).size)]
         places = [(word, "u32", 0) for word in words[:whole]]
         if i.flag("a16"):

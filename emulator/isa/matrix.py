@@ -212,7 +212,11 @@ def _wmma(i: Instruction, kind: str, depth: str, types: str) -> Step:
         half = i.numbers("op_sel")[2] if WIDTHS[kind] == 16 else None
         order = _result_order("rdna3", i.target.lanes, 16, 1)
         return _accumulate(
-            i, lambda w: _replicated(read_a(w), decode_a) @ _replicated(read_b(w), decode_b).swapaxes(2, 3), order, kind, half
+            i,
+            lambda w: _replicated(read_a(w), decode_a) @ _replicated(read_b(w), decode_b).swapaxes(2, 3),
+            order,
+            kind,
+            half,
         )
 
     def product(w: Waves) -> Any:

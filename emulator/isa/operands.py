@@ -130,7 +130,9 @@ def halves(i: Instruction, kinds: Sequence[str]) -> list[int]:
     return [0] * len(kinds)
 
 
-def operation(i: Instruction, kind: str, kinds: Sequence[str], function: Function, *, adds_to_result: bool = False) -> Step:
+def operation(
+    i: Instruction, kind: str, kinds: Sequence[str], function: Function, *, adds_to_result: bool = False
+) -> Step:
     """An instruction whose first operand is `function` of the others, and with `adds_to_result` of itself too."""
     *chosen, result_half = halves(i, [*kinds, kind])
     readers = [source(i, k + 1, kinds[k], k, chosen[k]) for k in range(len(kinds))]

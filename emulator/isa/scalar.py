@@ -25,7 +25,9 @@ def _plain(i: Instruction, kind: str, kinds: Sequence[str], function: Function) 
     return combine(i.dest(0, kind), function, _sources(i, kinds))
 
 
-def _flagged(i: Instruction, kind: str, readers: Sequence[Reader], function: Function, flag: Function = np.bool_) -> Step:
+def _flagged(
+    i: Instruction, kind: str, readers: Sequence[Reader], function: Function, flag: Function = np.bool_
+) -> Step:
     """Also sets SCC to `flag` of the result: by default, whether it is not zero."""
     write, write_scc = i.dest(0, kind), i.dest("scc")
 
@@ -73,7 +75,9 @@ def _add(i: Instruction, name: str, form: str, kind: str) -> Step:
 
 @decodes(r"s_lshl([1-4])_add_u32", "salu")
 def _shift_add(i: Instruction, count: str) -> Step:
-    return _flagged(i, "u32", _sources(i, ["u32"] * 2), lambda a, b: (long(a) << int(count)) + b, lambda x: x >> 32 != 0)
+    return _flagged(
+        i, "u32", _sources(i, ["u32"] * 2), lambda a, b: (long(a) << int(count)) + b, lambda x: x >> 32 != 0
+    )
 
 
 @decodes(r"s_(add_nc|sub_nc|mul)_(u64|i32)", "salu")

@@ -112,7 +112,9 @@ def _copy_asynchronously(i: Instruction, direction: str, name: str) -> Step:
     return copy_in if inward else copy_out
 
 
-@decodes(r"(?:buffer|global)_(?:gl[01]_inv|inv|invl2|wb|wbl2|wbinv|wbinvl1|wbinvl1_vol)|(?:global|flat)_prefetch_b8", "vmem")
+@decodes(
+    r"(?:buffer|global)_(?:gl[01]_inv|inv|invl2|wb|wbl2|wbinv|wbinvl1|wbinvl1_vol)|(?:global|flat)_prefetch_b8", "vmem"
+)
 def _maintain_caches(i: Instruction) -> None:
     """The emulator has no caches."""
     i.modifiers.clear()

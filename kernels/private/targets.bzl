@@ -1,14 +1,18 @@
 """An hsaco target for each kernel of the catalogues, on each architecture."""
 
 load("//hardware:private/platforms.bzl", "ALL_ARCHS", "DEFAULT_ARCHS", "SAMPLED_ARCHS", "arch_row", "has_all")
-load("//kernels:catalogue.bzl", "ATOMS", "ATOM_KERNELS", "PLAIN_KERNELS", "SAMPLE_KERNELS")
+load("//kernels:catalogue.bzl", "ATOMS", "FP8_FLAVOURS", "KERNELS", "SAMPLE_KERNELS")
 load("//kernels:texture/catalogue.bzl", "TEXTURE_CONTRACT", "TEXTURE_KERNELS")
 load("//toolchain:private/hsaco.bzl", "by_architecture", "hsaco", "hsaco_group")
 
 def _catalogue():
     """The attributes of each kernel's hsaco targets."""
-    kernels = {kernel.format(atom = atom): [atom] for kernel in ATOM_KERNELS for atom in ATOMS}
-    kernels |= {kernel: [] for kernel in PLAIN_KERNELS}
+    kernels = {
+        kernel.format(atom = atom, fp8 = fp8): [atom] if "{atom}" in kernel else []
+        for kernel in KERNELS
+        for atom in ATOMS
+        for fp8 in FP8_FLAVOURS
+    }
     rows = {kernel: dict(kind = "catalogue", requires = requires, no_scratch = True) for kernel, requires in kernels.items()}
     return rows | {
         kernel: dict(TEXTURE_CONTRACT, kind = "texture", requires = ["images"], mode = mode)
@@ -16,7 +20,8 @@ def _catalogue():
     }
 
 def _targets(kernels, arch):
-    return ["{}_{}".format(kernel.format(atom = arch_row(arch)["atom"]), arch) for kernel in kernels]
+    fp8 = "e4m3fnuz" if has_all(arch, ["fp8_fnuz"]) else "e4m3"
+    return ["{}_{}".format(kernel.format(atom = arch_row(arch)["atom"], fp8 = fp8), arch) for kernel in kernels]
 
 def _kernel(name, kernel, kind, **kwargs):
     hsaco(
@@ -36,7 +41,7 @@ def declare_kernels(name, visibility):
       visibility: of all these.
     """
     released = {
-        arch: _targets(ATOM_KERNELS + PLAIN_KERNELS + (TEXTURE_KERNELS.keys() if has_all(arch, ["images"]) else []), arch)
+        arch: _targets(KERNELS + (TEXTURE_KERNELS.keys() if has_all(arch, ["images"]) else []), arch)
         for arch in ALL_ARCHS
     }
     samples = {arch: _targets(SAMPLE_KERNELS, arch) for arch in ALL_ARCHS}

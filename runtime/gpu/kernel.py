@@ -34,7 +34,9 @@ class Signature:
 
 def _packer(parameters: Sequence[int | str]) -> Callable[..., None]:
     """Packs each parameter, given by its size or its `struct` code, at a multiple of 8 bytes."""
-    return struct.Struct("".join(f"{-(-each // 8) * 8}s" if isinstance(each, int) else each for each in parameters)).pack_into
+    return struct.Struct(
+        "".join(f"{-(-each // 8) * 8}s" if isinstance(each, int) else each for each in parameters)
+    ).pack_into
 
 
 class _Parameters(threading.local):

@@ -74,7 +74,9 @@ def test_a_cache_past_4_gib(device, way):
     table = (149_999 - 997 * torch.arange(140, device="cuda")).view(2, 70)
     caches[:, table] = normal(2, 2, 70, 16, 8, 128)
     q, new, lengths = normal(2, 32, 128), normal(2, 2, 8, 128), torch.tensor([1111, 3], device="cuda")
-    assert_step_right(step(q, *new, caches, table, lengths, torch.empty_like(q), **way), q, new[0], caches, table, lengths)
+    assert_step_right(
+        step(q, *new, caches, table, lengths, torch.empty_like(q), **way), q, new[0], caches, table, lengths
+    )
 
 
 def test_bad_tables_on_the_gpu_write_nothing_out_of_bounds(device):

@@ -90,7 +90,9 @@ def launch(family, rows=512):
     arrays = {pool: _operands(pool, rows) for pool in _pools(family)}
     arrays["results"] = np.zeros((rows, len(rules)), np.uint64)
     args = [{"buffer": name} for name in arrays]
-    return arrays, [{"entry": family, "grid": rows // BLOCK, "block": BLOCK, "args": args, "compare": {"results": rules}}]
+    return arrays, [
+        {"entry": family, "grid": rows // BLOCK, "block": BLOCK, "args": args, "compare": {"results": rules}}
+    ]
 
 
 def _operands(pool, rows):
@@ -164,7 +166,9 @@ def _floats(dtype, rows, random):
     # One operand: on and beside the ties of every narrower format, and the ends of their ranges.
     precision = random.choice([2, 3, 4, 8, 11, 24], rows)
     exponents = random.choice([*range(-26, 18), *range(-3, 9), 31, 32, 63, 64, -126, -127, -133, -140, -150, 127], rows)
-    significands = np.where(random.random(rows) < 0.15, 2**precision - 1, random.integers(2**precision // 2, 2**precision))
+    significands = np.where(
+        random.random(rows) < 0.15, 2**precision - 1, random.integers(2**precision // 2, 2**precision)
+    )
     ties = random.choice([-1, 1, 1], rows) * (significands + 0.5) * np.exp2(exponents - precision + 1.0)
     values[: -2 * count, 3] = nudged(ties)[: -2 * count]
     landmarks = [0.5, 1.5, 2.5, 127.5, 255.5, 448, 464, 57344, 61440, 65504, 65520, 2**31, 2**32, 2**63, 2**64, 2**-25]

@@ -18,7 +18,24 @@ def _rows(entry, *args, **more):
 def math():
     random = np.random.default_rng(1)
     x = random.uniform(-1, 1, 256) * np.exp2(random.integers(-8, 8, 256))
-    x[:16] = [0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 0.49999997, 0.5, -2.5, 8388607.5, 88.7, -103, 1, 3e38, 1e9, -1e20]
+    x[:16] = [
+        0,
+        -0.0,
+        np.inf,
+        -np.inf,
+        np.nan,
+        1e-40,
+        0.49999997,
+        0.5,
+        -2.5,
+        8388607.5,
+        88.7,
+        -103,
+        1,
+        3e38,
+        1e9,
+        -1e20,
+    ]
     x[128:] = np.abs(x[128:])
     y = np.where(np.arange(256) % 3, random.uniform(-9, 9, 256), random.integers(-9, 9, 256))
     pairs = np.stack([x, y], axis=1)
@@ -26,7 +43,8 @@ def math():
     arrays |= {"four": np.zeros((256, 4), np.float32), "five": np.zeros((256, 5), np.float32)}
     # expf ends in ex2.approx. powf and log refine an approximate reciprocal.
     named = [
-        {"type": "f32", "name": name, "ulps": ulps} for name, ulps in {"expf": 2, "logf": 0, "powf": 2, "roundf": 0}.items()
+        {"type": "f32", "name": name, "ulps": ulps}
+        for name, ulps in {"expf": 2, "logf": 0, "powf": 2, "roundf": 0}.items()
     ]
     doubles = ["f64", "f64", "f64", {"type": "f64", "ulps": 1}]
     return arrays, [
@@ -72,7 +90,9 @@ def images():
             return random.random((height, width, channels)).astype(dtype)
         return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (height, width, channels), dtype, True)
 
-    formats = "float32 1, float32 2, float32 4, float16 1, float16 4, uint8 1, uint8 2, uint8 4, int8 4, uint16 2, int16 4"
+    formats = (
+        "float32 1, float32 2, float32 4, float16 1, float16 4, uint8 1, uint8 2, uint8 4, int8 4, uint16 2, int16 4"
+    )
     arrays = {name: texels(name.split()[0], int(name[-1])) for name in [*formats.split(", "), "uint32 1"]}
     arrays["int8 4"][0, :2] = -128
     # A quarter of the coordinates lie on a texel's edge or centre, and a quarter just short of one.
@@ -86,7 +106,7 @@ def images():
     def reading(entry, name, out="floats", **sampler):
         coordinates = "unit_coordinates" if sampler.get("normalized_coords") else "texel_coordinates"
         # Texels differ by up to 1, or 2 if they are signed, and each of the two weights has eight bits.
-        bound = 2 ** -6 if name.startswith("int") else 2 ** -7
+        bound = 2**-6 if name.startswith("int") else 2**-7
         compare = {out: {"type": "f32", "absolute": bound}} if sampler.get("filter") == "linear" else {}
         return _rows(entry, {"texture": name, **sampler}, *_buffers(coordinates, out), compare=compare)
 
@@ -170,7 +190,14 @@ def texture_family():
             surfaces, jitter = ("next_history", "output"), [{"float32": 0.3}, {"float32": -0.2}]
             # The history is a filtered sample, and undoing the tone map magnifies its error.
             compare = {"next_history": {"type": "f16", "absolute": 2**-9}, "output": {"type": "f16", "ulps": 16}}
-        block = [*textures, {"buffer": "exposure"}, *({"surface": array} for array in surfaces), *sizes, *scale, *jitter]
+        block = [
+            *textures,
+            {"buffer": "exposure"},
+            *({"surface": array} for array in surfaces),
+            *sizes,
+            *scale,
+            *jitter,
+        ]
         grid = [-(-extent // 8) for extent in (render if stage == "input" else display)[::-1]]
         launches.append({"entry": name, "grid": grid, "block": [8, 8], "args": [{"block": block}], "compare": compare})
     return arrays, launches

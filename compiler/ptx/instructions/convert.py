@@ -63,7 +63,7 @@ def _to_integer(op: Op, x: V, source: Type, target: Type) -> V:
     op.take("sat")  # it always does
     result = op.body.call(f"i{max(target.width, 32)}", f"fpto{target.name[0]}i.sat", whole)
     if target.width < 32:
-        result = (result.clamped(*target.limits) if target.signed else result.call("umin", target.limits[1]))
+        result = result.clamped(*target.limits) if target.signed else result.call("umin", target.limits[1])
     result = result.resized(target.width)
     # NaN gives zero, but only the top bit where either type has 64 bits.
     return whole.ne(whole).choose(1 << target.width - 1, result) if 64 in (source.width, target.width) else result

@@ -58,7 +58,9 @@ def _two(op: Op, operands: Sequence[Operand], kind: Type) -> list[V]:
 
 
 def _size(op: Op, descriptor: list[V]) -> list[V]:
-    size = op.body.call("<2 x float>", "amdgcn.image.getresinfo.2d", "i32 3, i32 0", _vector(descriptor), "i32 0, i32 0")
+    size = op.body.call(
+        "<2 x float>", "amdgcn.image.getresinfo.2d", "i32 3, i32 0", _vector(descriptor), "i32 0, i32 0"
+    )
     return [extent.bits() for extent in _elements(size, "float", 2)]
 
 
@@ -69,7 +71,9 @@ def _sample(op: Op) -> None:
     gathers = op.name == "tld4"
     channels = 1 << "rgba".index(op.need("r g b a")) if gathers else 15
     skipped = 0 if gathers else {"level": 1, "grad": 2}.get(op.take("base level grad"), 0)
-    result = op.type("f16x2" if op.need("v4" if gathers else "v2 v4") == "v2" else "f32 s32 u32" + " f16" * (not gathers))
+    result = op.type(
+        "f16x2" if op.need("v4" if gathers else "v2 v4") == "v2" else "f32 s32 u32" + " f16" * (not gathers)
+    )
     kind = op.type("f32" if gathers else "f32 s32")
     target, place, *rest = op.expect(2 + skipped, 3 + skipped)
     handle, coordinates = _image(op, place)

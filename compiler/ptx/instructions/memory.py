@@ -130,7 +130,9 @@ def _atomic(op: Op) -> None:
         )
     )
     space = _space(op, "global shared shared::cta")
-    tail = f"{_SCOPES[op.take(' '.join(_SCOPES), 'gpu')]} {_ORDERS[op.take('relaxed acquire release acq_rel', 'relaxed')]}"
+    tail = (
+        f"{_SCOPES[op.take(' '.join(_SCOPES), 'gpu')]} {_ORDERS[op.take('relaxed acquire release acq_rel', 'relaxed')]}"
+    )
     address, *operands = _operands(op, 2 + returns + (name == "cas"))[returns:]
     pointer, values = op.frame.address(address, space), [op.frame.read(operand, kind) for operand in operands]
     if pointer.kind.endswith(("(4)", "(5)")):

@@ -45,7 +45,9 @@ def _parallel(op: Op) -> None:
     if len(firsts) != count or len(seconds) != count:
         raise RefusalError(f"a selector needs {count} digits")
     pool = [part for operand in (first, second) for part in split(op.frame.read(operand, B32), count)]
-    pairs = [(pool[a].resized(32, signs[0]), pool[b].resized(32, signs[1])) for a, b in zip(firsts, seconds, strict=True)]
+    pairs = [
+        (pool[a].resized(32, signs[0]), pool[b].resized(32, signs[1])) for a, b in zip(firsts, seconds, strict=True)
+    ]
     if name == "vset":
         relation = integer_relation(op, True)
         results = [a.op(relation, b).resized(32) for a, b in pairs]
@@ -56,7 +58,9 @@ def _parallel(op: Op) -> None:
         total = sum((results[part] for part in written), total)
     else:
         results = [result.clamped(*limits(width, signed)) if ending else result for result in results]
-        total = joined([results[part].resized(width) if part in written else old for part, old in enumerate(split(total, count))])
+        total = joined(
+            [results[part].resized(width) if part in written else old for part, old in enumerate(split(total, count))]
+        )
     op.frame.write(target, total, B32)
 
 

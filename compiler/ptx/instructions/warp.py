@@ -22,7 +22,9 @@ def _active(op: Op) -> V:
 
 def _from_lane(op: Op, value: V, source: V) -> V:
     address = (source | wave_lane(op.body) & WARP) << 2
-    return joined([op.body.call("i32", "amdgcn.ds.bpermute", address, word) for word in split(value, value.width // 32)])
+    return joined(
+        [op.body.call("i32", "amdgcn.ds.bpermute", address, word) for word in split(value, value.width // 32)]
+    )
 
 
 def _put_both(op: Op, value: V, kind: Type, predicate: V) -> None:
