@@ -1,0 +1,60 @@
+"""`gfxforge explain`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from .common import AsJson, new_app, print_json
+
+app = new_app()
+
+
+@app.command()
+def explain(
+    arch: Annotated[str, typer.Option(help="The architecture, such as gfx1100.")],
+    paged: Annotated[bool, typer.Option("--paged", help="unified_attention, rather than attention.")] = False,
+    dtype: Annotated[str | None, typer.Option(help="Of the queries; by default bf16 where it is fast.")] = None,
+    batch: int = 1,
+    heads: int = 32,
+    kv_heads: int = 4,
+    head_dim: int = 128,
+    head_dim_v: Annotated[int | None, typer.Option(help="By default --head-dim.")] = None,
+    q_len: Annotated[int, typer.Option(help="The longest sequence's queries.")] = 4096,
+    kv_len: int = 4096,
+    tokens: Annotated[int | None, typer.Option(help="Paged: all the queries; by default batch × q-len.")] = None,
+    cache_dtype: Annotated[str | None, typer.Option(help="Paged: such as e4m3; by default --dtype.")] = None,
+    out_dtype: Annotated[str | None, typer.Option(help="Paged: by default --dtype.")] = None,
+    page_size: int = 16,
+    window: Annotated[int | None, typer.Option(min=0, help="Paged: the keys that a query sees behind it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say which kernel a problem gets, and why."""
+    from ..hardware.arch import get_arch
+    from ..kernels.dispatch import choose_dense, choose_paged
+    from ..kernels.problems import DenseProblem, PagedProblem
+    from ..kernels.spec import dtype_named
+    from ..kernels.tiled import TiledSpec
+
+    target = get_arch(arch)
+    dtype = dtype or ("bf16" if target.has("bf16") else "f16")
+    sizes: dict[str, Any] = {"dtype": dtype_named(dtype), "sequences": batch, "heads": heads, "kv_heads": kv_heads}
+    sizes |= {"head_dim": head_dim, "head_dim_v": head_dim if head_dim_v is None else head_dim_v}
+    sizes |= {"q_len": q_len, "kv_len": kv_len}
+    if paged or cache_dtype or out_dtype or tokens is not None:
+        sizes |= {"cache": dtype_named(cache_dtype or dtype), "out": dtype_named(out_dtype or dtype), "window": window}
+        tokens = batch * q_len if tokens is None else tokens
+        choice = choose_paged(PagedProblem(**sizes, tokens=tokens, page_size=page_size), target)
+    else:
+        choice = choose_dense(DenseProblem(**sizes), target)
+    tiling = str(choice.spec.tiling_on(target)) if isinstance(choice.spec, TiledSpec) else None
+    launches = [{"kernel": each.spec.name, "grid": each.grid, "block": each.block} for each in choice.launches]
+    if as_json:
+        found = {"launches": launches, "tiling": tiling, "block_q": choice.block_q, "segments": choice.segments}
+        print_json({"arch": target.name, **found, "reason": choice.reason, "lost": dict(choice.lost)})
+        return
+    print(f"{choice.spec.name} on {target}: {choice.reason}")
+    print(f"  tiling {tiling or 'none'}, block_q {choice.block_q}, {choice.segments} segment(s)")
+    for launch in launches:
+        print(f"  launch {launch['kernel']}: grid {launch['grid']}, block {launch['block']}")
+    for kernel, why in choice.lost:
+        print(f"not {kernel}: {why}")

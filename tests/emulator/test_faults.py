@@ -1,0 +1,94 @@
+"""What the emulator reports, and what it must let pass."""
+
+import numpy as np
+import pytest
+
+from gfxforge.emulator import Fault, Machine
+from tests.emulator.assembled import hsaco, run
+
+LOAD, STORE = "global_load_dword v2, v1, s[4:5]", "global_store_dword v1, v2, s[4:5]"
+WAIT = "s_waitcnt vmcnt(0) lgkmcnt(0)"
+WRITE, READ_OTHER_WAVES = "ds_write_b32 v1, v0", f"v_xor_b32 v3, 128, v1; ds_read_b32 v2, v3; {WAIT}"
+SKIP_IN_FIRST_WAVE = "v_readfirstlane_b32 s8, v0; s_cmp_eq_u32 s8, 0; s_cbranch_scc1 skip"
+DESCRIPTOR = "s_mov_b32 s6, 8; s_mov_b32 s7, 0x31016fac"
+
+FAULTS = {
+    "a load past the end": ("bounds", 31, f"{LOAD} offset:4"),
+    "a store before the start": ("bounds", 0, f"v_mov_b32 v2, 1; {STORE} offset:-4"),
+    "LDS past the allocation": ("bounds", 6, "ds_read_b32 v2, v1 offset:1000"),
+    "a register past the allocation": ("bounds", 0, "v_mov_b32 v200, 0"),
+    "storing an unwritten register": ("unwritten", 0, STORE),
+    "storing unwritten LDS": ("unwritten", 0, f"ds_read_b32 v2, v1; {WAIT}; {STORE}"),
+    "an unwritten address": ("unwritten", 0, "global_load_dword v2, v9, s[4:5]"),
+    "an unwritten branch": ("unwritten", 0, "s_cmp_lt_u32 s20, 0x7f000000; s_cbranch_scc1 next; next:"),
+    "no barrier": ("race", 0, f"{WRITE}; {WAIT}; {READ_OTHER_WAVES}"),
+    "a barrier without a wait": ("race", 0, f"{WRITE}; s_barrier; {READ_OTHER_WAVES}"),
+    "no wait for a load": ("wait", 0, f"{LOAD}; v_add_f32 v3, v2, v2"),
+    "too short a wait": ("wait", 0, f"{LOAD}; global_load_dword v3, v1, s[4:5]; s_waitcnt vmcnt(1); v_mov_b32 v4, v3"),
+    "scalar loads out of order": (
+        "wait",
+        0,
+        "s_load_dword s8, s[4:5], 0; s_load_dword s9, s[4:5], 4; s_waitcnt lgkmcnt(1); s_mov_b32 s10, s8",
+    ),
+    "a barrier that a wave never reaches": ("barrier", 0, f"{SKIP_IN_FIRST_WAVE}; s_barrier; s_endpgm; skip: s_branch skip"),
+    "an endless loop": ("steps", 0, "again: s_branch again"),
+    "an unknown instruction": ("unknown", 0, "v_cubeid_f32 v2, v0, v0, v0"),
+    "an unknown modifier": ("unknown", 0, "ds_read_b32 v2, v1 gds"),
+    "a trap": ("trap", 0, "s_trap 2"),
+}
+HARMLESS = {
+    "a barrier after a wait": f"{WRITE}; {WAIT}; s_barrier; {READ_OTHER_WAVES}; {STORE}",
+    "equal values that race": f"v_mov_b32 v2, 0; ds_write_b32 v2, v2; ds_read_b32 v2, v2; {WAIT}; {STORE}",
+    "rubbish that is discarded": f"v_add_f32 v2, v9, v9; s_mov_b32 vcc_lo, -1; v_cndmask_b32 v2, v2, v0, vcc_lo; {STORE}",
+    "a wave that has ended": f"{SKIP_IN_FIRST_WAVE}; s_barrier; skip: v_mov_b32 v2, 0; {STORE}",
+    "a buffer load past its range": f"{DESCRIPTOR}; buffer_load_dword v2, v1, s[4:7], 0 offen offset:4000; {WAIT}; {STORE}",
+}
+
+
+@pytest.mark.parametrize("case", FAULTS)
+def test_a_fault_says_where(case):
+    kind, lane, body = FAULTS[case]
+    with pytest.raises(Fault, match=r"(?s)in kernel test .* instruction `.*` .* workgroup \(0, 0, 0\)") as raised:
+        run("gfx1030", body, np.zeros(64, np.uint32), waves=2, step_limit=2000)
+    assert (raised.value.kind, raised.value.lane) == (kind, lane)
+
+
+@pytest.mark.parametrize("case", HARMLESS)
+def test_correct_code_raises_no_alarm(case):
+    memory = np.full(64, 999, np.uint32)
+    run("gfx1030", HARMLESS[case], memory, waves=2)
+    assert (memory < 64).all()
+
+
+def test_an_object_or_arguments_that_do_not_match():
+    with pytest.raises(Fault, match="the object is for gfx1030, but the device is a gfx1031"):
+        Machine("gfx1031").load(hsaco("gfx1030", ""))
+    kernel = Machine("gfx1030").load(hsaco("gfx1030", "")).kernel("test")
+    for block, args, message in [(32, [], "takes 1 arguments"), (32, [np.int32(1)], "has 8 bytes"), (512, [None], "256")]:
+        with pytest.raises(Fault, match=message):
+            kernel.launch(1, block, args)
+
+
+def test_an_address_that_loses_its_carry_faults():
+    """Every buffer lies across a 4 GiB boundary."""
+    add = "v_mov_b32 v3, s5; v_add_co_u32 v2, vcc_lo, s4, v1"
+    carry, store = "v_add_co_ci_u32 v3, vcc_lo, 0, v3, vcc_lo", "global_store_dword v[2:3], v0, off"
+    memory = np.zeros(32, np.uint32)
+    run("gfx1030", f"{add}; {carry}; {store}", memory)
+    assert memory.tolist() == list(range(32))
+    with pytest.raises(Fault, match="out of bounds"):
+        run("gfx1030", f"{add}; {store}", memory)
+
+
+def test_counts():
+    conflicted = "v_lshlrev_b32 v3, 3, v0; ds_write_b32 v3, v0"
+    counts = run("gfx1030", f"{LOAD}; {conflicted}; v_exp_f32 v4, v0; {WAIT}", np.zeros(32), grid=300, counts=True)
+    assert {unit: counts.by_unit[unit] for unit in ("valu", "trans", "lds", "vmem")} == {
+        "valu": 600,
+        "trans": 300,
+        "lds": 300,
+        "vmem": 300,
+    }
+    assert (counts.lds_cycles, counts.lds_conflict_cycles) == (600, 300)
+    assert (counts.global_read_bytes, counts.unique_read_bytes) == (300 * (128 + 8), 128 + 8)
+    assert counts.median_load_to_wait == 3

@@ -1,0 +1,98 @@
+"""Modifiers and lane exchanges that compilers seldom emit, against values worked out from the ISA manuals."""
+
+import re
+
+import numpy as np
+import pytest
+
+from gfxforge.emulator.images import formats
+from gfxforge.hardware.arch import get_arch
+from gfxforge.toolchain.llvm import assemble, disassemble, link
+from tests.emulator.assembled import run
+
+OLD = 0xAAAA5555
+
+
+def result(arch, body):
+    """v2 of each lane, which starts as OLD."""
+    memory = np.zeros(get_arch(arch).wave_size, np.uint32)
+    run(arch, f"v_mov_b32 v2, {OLD}; {body}; s_waitcnt lgkmcnt(0); global_store_dword v1, v2, s[4:5]", memory)
+    return memory.tolist()
+
+
+@pytest.mark.parametrize(
+    ("arch", "instruction", "a", "b", "want"),
+    [
+        ("gfx906", "v_add_u32_sdwa v2, sext(v3), v4 src0_sel:BYTE_1 src1_sel:WORD_1", 0xFF00, 0x50000, 4),
+        ("gfx906", "v_mov_b32_sdwa v2, v3 dst_sel:BYTE_2 dst_unused:UNUSED_PRESERVE", 0x1234, 0, 0xAA345555),
+        ("gfx906", "v_mov_b32_sdwa v2, v3 dst_sel:BYTE_1 dst_unused:UNUSED_SEXT", 0x80, 0, 0xFFFF8000),
+        ("gfx906", "v_add_f16 v2, v3, v4", 0x3C00, 0x4000, 0x4200),
+        ("gfx1030", "v_add_f16 v2, v3, v4", 0x3C00, 0x4000, 0xAAAA4200),
+        ("gfx906", "v_fma_f16 v2, v3, v4, v3 op_sel:[1,0,0,1]", 0x40003C00, 0x4200, 0x47005555),
+        ("gfx1030", "v_pk_add_f16 v2, v3, v4 op_sel:[1,0] op_sel_hi:[0,1] neg_hi:[0,1]", 0x40003C00, 0x44004200, 0xC2004500),
+        ("gfx1030", "v_add_f32 v2, -|v3|, v4 mul:2", 0xBF800000, 0x40400000, 0x40800000),
+        ("gfx1030", "v_add_f32 v2, v3, v4 clamp", 0x3F800000, 0x3F800000, 0x3F800000),
+        ("gfx1030", "v_sub_nc_u32 v2, v3, v4 clamp", 1, 2, 0),
+        ("gfx1030", "v_max_f32 v2, v3, v4", 0x80000000, 0, 0),
+        ("gfx1030", "v_min_f32 v2, v3, v4", 0x7FC00000, 0x3F800000, 0x3F800000),
+        ("gfx1030", "v_fma_mixlo_f16 v2, v3, v3, v4 op_sel:[0,1,0] op_sel_hi:[1,1,1]", 0x3C013E00, 0x8001, 0xAAAA3E01),
+        ("gfx1030", "v_perm_b32 v2, v3, v4, 0x0d0c0804", 0x11223344, 0x8000, 0xFF00FF44),
+        ("gfx1030", "v_dot4_i32_i8 v2, v3, v4, 1", 0x02FF, 0x0305, 2),
+        ("gfx1030", "v_cvt_pkrtz_f16_f32 v2, v3, v4", 0x3F803FFF, 0x7F000000, 0x7BFF3C01),
+        ("gfx1030", "s_round_mode 1; v_add_f32 v2, v3, v4", 0x3F800000, 1, 0x3F800001),
+        ("gfx1030", "s_denorm_mode 0; v_add_f32 v2, v3, v4", 1, 1, 0),
+        ("gfx1030", "v_exp_f32 v2, v3", 0xC3000000, 0, 0),
+        ("gfx1100", "v_dual_mov_b32 v2, v3 :: v_dual_mov_b32 v3, v2; v_sub_nc_u32 v2, v3, v2", 0x5555, 0, 0xAAAA0000),
+        ("gfx1100", "v_add_f16 v2.h, v3.h, v4.l", 0x3C000000, 0x4000, 0x42005555),
+        ("gfx942", "v_cvt_pk_fp8_f32 v2, v3, v4 op_sel:[0,0,1]", 0x3F800000, 0xC0000000, 0xC8405555),
+        ("gfx950", "v_cvt_pk_fp8_f32 v2, v3, v4", 0x3F800000, 0xC0000000, 0xAAAAC038),
+        ("gfx950", "v_bitop3_b32 v2, v3, v4, v2 bitop3:0xca", 0xFFFF0000, 0x12345678, 0x12345555),
+    ],
+)
+def test_modifiers(arch, instruction, a, b, want):
+    assert hex(result(arch, f"v_mov_b32 v3, {a}; v_mov_b32 v4, {b}; {instruction}")[0]) == hex(want)
+
+
+@pytest.mark.parametrize(
+    ("arch", "instruction", "origin"),
+    [
+        ("gfx906", "v_mov_b32_dpp v2, v0 row_shr:3", lambda n: n - 3 if n % 16 >= 3 else OLD),
+        ("gfx906", "v_mov_b32_dpp v2, v0 row_shl:1 bound_ctrl:1", lambda n: n + 1 if n % 16 < 15 else 0),
+        ("gfx906", "v_mov_b32_dpp v2, v0 row_bcast:15 row_mask:0xa", lambda n: n // 16 * 16 - 1 if n & 16 else OLD),
+        ("gfx906", "v_mov_b32_dpp v2, v0 wave_ror:1 bank_mask:0x1", lambda n: (n - 1) % 64 if n % 16 < 4 else OLD),
+        ("gfx906", "ds_swizzle_b32 v2, v0 offset:swizzle(REVERSE,8)", lambda n: n ^ 7),
+        ("gfx906", "v_sub_u32 v3, 252, v1; ds_permute_b32 v2, v3, v0", lambda n: 63 - n),
+        ("gfx950", "v_add_u32 v3, 64, v0; v_mov_b32 v2, v0; v_permlane32_swap_b32 v2, v3", lambda n: n + (n & 32)),
+        ("gfx1030", "v_mov_b32_dpp v2, v0 dpp8:[7,6,5,4,3,2,1,0]", lambda n: n ^ 7),
+        ("gfx1030", "v_mov_b32_dpp v2, v0 row_share:5", lambda n: n // 16 * 16 + 5),
+        ("gfx1030", "s_mov_b32 s8, 0x33333333; v_permlanex16_b32 v2, v0, s8, 0", lambda n: (~n & 16) + 3 * (~n >> 3 & 1)),
+        (
+            "gfx1030",
+            "s_mov_b32 exec_lo, -3; v_mov_b32_dpp v2, v0 quad_perm:[1,1,1,1]; s_mov_b32 exec_lo, -1",
+            lambda n: OLD if n < 4 else n // 4 * 4 + 1,
+        ),
+    ],
+)
+def test_exchanges(arch, instruction, origin):
+    got = result(arch, instruction)
+    assert got == [origin(lane) for lane in range(len(got))]
+
+
+def test_rdna3_wmma_gives_nan_when_the_half_waves_differ():
+    def product(b):
+        moves = "; ".join(f"v_mov_b32 v{8 + k}, 0x3c003c00; v_mov_b32 v{16 + k}, {b}" for k in range(8))
+        return result("gfx1100", f"{moves}; v_wmma_f32_16x16x16_f16 v[24:31], v[8:15], v[16:23], 0; v_mov_b32 v2, v24")
+
+    assert np.array(product("0x40004000"), np.uint32).view(np.float32).tolist() == [32.0] * 32
+    assert np.isnan(np.array(product("v0"), np.uint32).view(np.float32)).all()
+
+
+@pytest.mark.parametrize(("arch", "generation"), [("gfx1030", 10), ("gfx1100", 11), ("gfx1201", 12)])
+def test_image_formats_are_numbered_as_llvm_numbers_them(arch, generation):
+    known = {number: format for number, format in enumerate(formats(generation)) if format and number > 1}
+    offset = "null" if generation == 12 else "0"
+    text = "\n".join(f"tbuffer_load_format_x v0, off, s[0:3], {offset} format:{number}" for number in known)
+    lines = disassemble(link(assemble(text, get_arch(arch), 32)))
+    assert [re.search(r"BUF_FMT_(\w+)", line.text)[1] for line in lines] == [
+        f"{format.bits}_" * format.channels + format.number.upper() for format in known.values()
+    ]

@@ -1,0 +1,60 @@
+"""A kernel with a deliberate mistake must not pass."""
+
+# needs: objects
+
+from dataclasses import replace
+
+import pytest
+
+from gfxforge.compiler import atoms
+from gfxforge.golden.release import VerificationError, verified_entry
+from gfxforge.hardware.arch import get_arch
+from gfxforge.kernels import mask
+from gfxforge.kernels.catalogue import spec_named
+from gfxforge.runtime.objects import find_object
+from gfxforge.toolchain.llvm import disassemble
+
+NO_OPERATION = bytes.fromhex("000080bf")
+SPEC = spec_named("attention_wmma_f16_d64")
+
+
+def test_the_kernel_as_it_is_passes():
+    assert verified_entry(SPEC, find_object(get_arch("gfx1100"), SPEC)).verification.error < 2e-3
+
+
+def test_a_wrong_atom_layout_fails(monkeypatch):
+    """RDNA4's order of a result's rows, on RDNA3."""
+    monkeypatch.setitem(atoms.ATOMS, "wmma_rdna3", replace(atoms.ATOMS["wmma_rdna3"], right_lanes="s0 s1 s2 l4"))
+    with pytest.raises(VerificationError, match="an error of"):
+        verified_entry(SPEC, SPEC.compile("gfx1100").binary)
+
+
+def test_a_mask_that_is_one_key_short_fails(monkeypatch):
+    monkeypatch.setattr(mask.Band, "seen_by", lambda band, token: band.seen_by_any(token, token - 1))
+    with pytest.raises(VerificationError, match="an error of"):
+        verified_entry(SPEC, SPEC.compile("gfx1100").binary)
+
+
+@pytest.mark.parametrize(
+    ("arch", "removed", "fault"),
+    [
+        ("gfx1100", "s_barrier", "an LDS race"),
+        ("gfx942", "s_barrier", "an LDS race"),
+        ("gfx1201", "s_barrier_wait", "an LDS race"),
+        ("gfx1032", "s_waitcnt vmcnt", "a missing wait"),
+        ("gfx942", "s_waitcnt lgkmcnt(1)", "a missing wait"),
+        ("gfx1201", "s_wait_dscnt", "a missing wait"),
+        ("gfx1201", "s_wait_loadcnt", "a missing wait"),
+        ("gfx1250", "s_wait_asynccnt", "a missing wait"),
+    ],
+)
+def test_a_barrier_or_a_wait_patched_out_is_reported(arch, removed, fault):
+    arch = get_arch(arch)
+    spec = spec_named("decode_wmma_f16_d64_prefetch" if "async" in removed else f"attention_{arch.atom}_f16_d64")
+    hsaco = find_object(arch, spec)
+    lines = disassemble(hsaco)
+    code = b"".join(line.encoding for line in lines)
+    patched = b"".join(NO_OPERATION if line.text.startswith(removed) else line.encoding for line in lines)
+    assert patched != code
+    with pytest.raises(VerificationError, match=fault):
+        verified_entry(spec, hsaco.replace(code, patched))
