@@ -4,8 +4,8 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import update_wrapper
-from typing import TYPE_CHECKING, Any, get_type_hints
+from functools import partial, update_wrapper
+from typing import TYPE_CHECKING, Any, get_type_hints, overload
 
 from ..hardware.arch import Arch, get_arch
 from .builder import Builder, Value, building, current
@@ -55,14 +55,18 @@ class Kernel:
     Any other is a constant, given by keyword when compiling.
     """
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., None], waves: int = 1) -> None:
         self.function = function
+        self.waves = waves  # of a workgroup, unless a compilation says otherwise
         update_wrapper(self, function)
 
-    def compile(self, arch: Arch | str, *, waves: int = 1, name: str | None = None, **constants: Any) -> "Compiled":
+    def compile(
+        self, arch: Arch | str, *, waves: int | None = None, name: str | None = None, **constants: Any
+    ) -> "Compiled":
         return self.trace(arch, waves=waves, name=name, **constants).compile()
 
-    def trace(self, arch: Arch | str, *, waves: int = 1, name: str | None = None, **constants: Any) -> Traced:
+    def trace(self, arch: Arch | str, *, waves: int | None = None, name: str | None = None, **constants: Any) -> Traced:
+        waves = self.waves if waves is None else waves
         builder = Builder(get_arch(arch), waves)
         symbol = self.function.__name__ if name is None else name
         if not _SYMBOL.fullmatch(symbol) or f"@{symbol}" == LDS_SYMBOL:
@@ -102,8 +106,13 @@ class Kernel:
         return parameters, arguments
 
 
-def kernel(function: Callable[..., None]) -> Kernel:
-    return Kernel(function)
+@overload
+def kernel(function: Callable[..., None], /) -> Kernel: ...
+@overload
+def kernel(*, waves: int) -> Callable[[Callable[..., None]], Kernel]: ...
+def kernel(function: Callable[..., None] | None = None, *, waves: int = 1) -> Any:
+    """`@kernel`, or `@kernel(waves=4)` for workgroups of several waves."""
+    return partial(Kernel, waves=waves) if function is None else Kernel(function)
 
 
 def target() -> Arch:

@@ -119,8 +119,8 @@ def fold_rows(tile: Tile, combine: Combine) -> Tile:
     for row in tile.held:
         # Two at a time suits packed arithmetic, and halves the chain of dependent instructions.
         width = 2 if pack > 1 else 1
-        parts = [Tile(Layout(columns=Axis(width, tuple(range(width))), pack=width), tile.dtype, [row[start : start + width]])
-                 for start in range(0, len(row), width)]  # fmt: skip
+        layout = Layout(columns=Axis(width, tuple(range(width))), pack=width)
+        parts = [Tile(layout, tile.dtype, [row[start : start + width]]) for start in range(0, len(row), width)]
         total = parts[0]
         for part in parts[1:]:
             total = combine(total, part)

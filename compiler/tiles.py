@@ -229,7 +229,7 @@ def cast(tile: Tile, instruction: str, dtype: DType, pack: int | None = None) ->
 
 
 def in_parts(function: Callable[[Tile], Tile], tile: Tile, most: int) -> Tile:
-    """`function(tile)`, for a few columns at a time: up to `most` elements of each thread. That bounds its registers."""
+    """`function(tile)`, for up to `most` elements of each thread at a time, which bounds its registers."""
     rows, columns, pack = tile.layout.rows, tile.layout.columns, tile.layout.pack
     step = max(pack, most // len(rows.offsets) // pack * pack)
     parts = []

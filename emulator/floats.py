@@ -100,10 +100,13 @@ def fma(a: Array, b: Array, c: Array) -> Array:
 
 
 def fma32(a: Array, b: Array, c: Array) -> Array:
-    """`fma` for f32. Rounding through float64 can only go wrong on a tie, which is rare enough to look for."""
-    total = np.multiply(a, b, dtype=np.float64) + c
-    near: Array = total.astype(np.float32)
-    return fma(a, b, c) if np.count_nonzero((total.view(np.int64) << 36 == 0) & (near != total)) else near
+    """`fma` for f32. Rounding through float64 goes wrong only where it makes a tie, which is rare enough to look for."""
+    product, addend = np.multiply(a, b, dtype=np.float64), wide(c)
+    total: Array = product + addend
+    inexact = (total - product != addend) | (total - addend != product)
+    if np.count_nonzero(inexact) and np.count_nonzero(inexact & (total.view(np.int64) << 36 == 0)):
+        return sum_to_odd(product, addend)
+    return total
 
 
 def fma_directed(a: Array, b: Array, c: Array, dtype: Any, rounding: int, scale: Array | int = 0) -> Array:

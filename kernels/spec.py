@@ -98,6 +98,14 @@ def require_one_of(field: str, value: object, allowed: tuple[object, ...]) -> No
         raise ValueError(f"{field} must be one of {', '.join(map(str, allowed))}, not {value}")
 
 
+def dtype_named(name: str) -> DType:
+    """By our name or NumPy's, in any letter case."""
+    known = {spelling: dtype for dtype in DTYPES.values() for spelling in (dtype.name, dtype.numpy)}
+    if (dtype := known.get(name.strip().lower().replace("fp16", "f16"))) is None:
+        raise ValueError(f"a type must be one of {', '.join(DTYPES)}, not {name!r}")
+    return dtype
+
+
 def storage_suffix(dtype: DType, cache: DType, out: DType) -> str:
     """Names the cache's and the output's types where they are not the queries'."""
     return f"_kv{cache}" * (cache is not dtype) + f"_o{out}" * (out is not dtype)

@@ -1,22 +1,28 @@
 """Attention on dense tensors."""
 
 import math
+import sys
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from ..kernels.arguments import Divisor, Encoding, Strides
 from ..kernels.dense import Dense, DenseArguments
 from ..kernels.dispatch import choose_dense, head_group
+from ..kernels.gates import wide_loads
 from ..kernels.mask import Window
 from ..kernels.problems import DenseProblem
 from ..runtime import Device, select_device
 from . import options
 from .launching import PLANS_KEPT, Prepared
+from .paged import pages_are_near, unified_attention
 from .tensors import Result, Signature, View, compiling, contiguous_strides, on_host, signature
 
 _ALIGNMENTS = (None, "top_left", "bottom_right")
 _LONGEST_ROW_STRIDE = 1 << 24  # bytes; the rows of one tile are found with 32-bit offsets
+_LONG_DECODE = 1024  # keys
 _NO_DESCALES = (None, None, None)
 
 
@@ -76,6 +82,9 @@ def attention(
         options.require_within("kv_lens", on_host(extras[4]), 0, k.shape[2])
         extras = tuple(map(options.pointer, extras))
     out, lse = plan.out.new(q), plan.lse.new(q) if return_lse else None
+    if plan.splits and not return_lse:
+        _decode(q, k, v, out, extras[1], window[0] if causal else -1, scale, softcap, chosen)
+        return out
     plan.launch(q, k, v, out, lse, *extras)
     return (out, lse) if return_lse else out
 
@@ -85,6 +94,35 @@ class _Plan:
     launch: Prepared
     out: Result
     lse: Result
+    splits: bool  # whether the split-KV kernel would do better
+
+
+def _decode(
+    q: Any, k: Any, v: Any, out: Any, sinks: Any, left: int, scale: float | None, softcap: float, device: Device
+) -> None:
+    """One query for each batch entry, whose keys are taken for one page of a cache."""
+    batch, keys = k.shape[0], k.shape[2]
+    if isinstance(q, np.ndarray):
+        indices, lengths = np.arange(batch + 1), np.full(batch, keys)
+    else:
+        indices = sys.modules["torch"].arange(batch + 1, device=q.device)
+        lengths = indices.new_full((batch,), keys)
+    scale = q.shape[3] ** -0.5 if scale is None else scale
+    tensors = q[:, :, 0], k.swapaxes(1, 2), v.swapaxes(1, 2), out[:, :, 0]
+    settings = indices, 1, lengths, keys, scale, True, (left, 0), indices[:, None], softcap, None, None, None
+    unified_attention(*tensors, *settings, sinks=sinks, device=device)
+
+
+def _splits(problem: DenseProblem, k: View, v: View, device: Device) -> bool:
+    """The dense kernel gives a KV head one workgroup, which leaves a chip idle when there are few and they are long."""
+    few = problem.sequences * problem.kv_heads < device.arch.cus and problem.kv_len > _LONG_DECODE
+    tiled = not (problem.dtype.is_fp8 or wide_loads(problem, problem.dtype))
+    return (
+        problem.q_len == 1
+        and few
+        and tiled
+        and all(pages_are_near(each.byte_strides[::2], problem.kv_len) for each in (k, v))
+    )
 
 
 def output_strides(shape: tuple[int, ...], q_strides: tuple[int, ...]) -> tuple[int, ...]:
@@ -185,8 +223,13 @@ def _plan(
         sinks=options.per_head("sinks", sinks, rows[:2], half, -math.inf),
         v_descale=v_descale,
     )
+    sees_a_suffix = causal == "bottom_right" or (causal, window) == (None, (-1, -1))
+    plain = mask is slopes is q_lens is kv_lens is kernel is None and not (
+        isinstance(sinks, tuple) and len(sinks[0]) > 1
+    )
     return _Plan(
         Prepared(device, launch, (*signatures.values(), *extras), packed),
         out,
         Result((*rows, 1), contiguous_strides((*rows, 1)), "float32"),
+        sees_a_suffix and plain and _splits(problem, k, v, device),
     )

@@ -1,6 +1,7 @@
 """Attention over a paged KV cache, called as vLLM and AITER call theirs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -177,7 +178,7 @@ def _plan(
         raise ValueError(f"block_table has {table.shape[0]} rows, and seqused_k has {sequences} sequences")
     if not 0 <= table.byte_strides[1] * table.shape[1] < _NEAR:
         raise ValueError("a row of block_table must run forwards in memory, over less than 4 GiB")
-    far = [view for view in (k, v) if not (0 <= view.byte_strides[0] < _NEAR > view.byte_strides[1] * page_size >= 0)]
+    far = [view for view in (k, v) if not pages_are_near(view.byte_strides[:2], page_size)]
     longest = min(table.shape[1] * page_size, LONGEST - 1) if pages else 0
     problem = PagedProblem(
         dtype=q.dtype(HALVES),
@@ -262,6 +263,12 @@ def _prepare(
     shared = {name: fields[name] for name in ("out", "extent", "head_dim_v")}
     packed = ReduceArguments.pack(**shared, heads=Divisor.of(fields["heads"]), segments=choice.segments)
     return launches, Prepared(device, merging[0], described, packed) if merging else None
+
+
+def pages_are_near(byte_strides: Sequence[int], page_size: int) -> bool:
+    """Whether the tiled kernels' 32 bits reach from page to page, and through one."""
+    page, slot = byte_strides
+    return 0 <= page < _NEAR and 0 <= slot * page_size < _NEAR
 
 
 def token_strides(view: View) -> dict[str, int]:

@@ -93,6 +93,7 @@ class Image(_Resource):
 
 class Kernel(ABC):
     name: str
+    block: tuple[int, int, int] | None  # the one that an AMD object was compiled for, if it takes no other
 
     @abstractmethod
     def launch(self, grid: Dimensions, block: Dimensions, args: Sequence[Any], shared_bytes: int = 0) -> Any:

@@ -5,6 +5,7 @@ runfiles=$0.runfiles
 [ -d "$runfiles" ] || runfiles=$RUNFILES_DIR
 runfiles=$(cd "$runfiles" && pwd)
 main='%main%'
+main=${main#*/../}  # a program of another repository is named by way of the main one
 imports='%imports%'
 
 # Each folder in _env/ sets the variable of its name: see env_directory.

@@ -5,22 +5,30 @@ cached from reaching the next.
 """
 
 import gc
+import importlib
 import json
 import os
 import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+
+OBJECT_READERS = ("elftools.elf.elffile", "msgpack")
 
 Action = Callable[[list[str]], None]
 
 
-def serve(action: Action, expected: tuple[type[Exception], ...] = ()) -> None:
-    """Runs `action`. A ValueError, or an error in `expected`, is reported as one message with no traceback."""
+def serve(action: Action, expected: tuple[type[Exception], ...] = (), modules: Sequence[str] = ()) -> None:
+    """Runs `action`. A ValueError, or an error in `expected`, is reported as one message with no traceback.
+
+    `modules` are those that it imports late, which a worker imports beforehand.
+    """
     if "--persistent_worker" not in sys.argv:
         sys.exit(_attempt(action, _expanded(sys.argv[1:]), expected))
+    for module in modules:
+        importlib.import_module(module)
     gc.freeze()  # or each child's first collection would touch, and so copy, every page
     for line in sys.stdin:
         request = json.loads(line)

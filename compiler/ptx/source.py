@@ -4,6 +4,7 @@ import codecs
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from .contraction import may_contract
@@ -47,7 +48,7 @@ class Source:
             if isinstance(statement, Instruction) and may_contract(statement.word)
         }
         cuts = [0, *sorted(ends), len(self.text)]
-        return ".rn".join(self.text[start:end] for start, end in zip(cuts, cuts[1:], strict=False))
+        return ".rn".join(self.text[start:end] for start, end in pairwise(cuts))
 
     def error(self, reason: object, line: int, instruction: Instruction | None = None) -> PtxError:
         if instruction is None:

@@ -38,7 +38,9 @@ amdhsa.kernels:
 
 def hsaco(arch, body):
     arch = get_arch(arch)
-    extra = ".amdhsa_accum_offset 64" if arch.max_vgprs == 512 else ".amdhsa_wavefront_size32 1" * (arch.wave_size == 32)
+    extra = (
+        ".amdhsa_accum_offset 64" if arch.max_vgprs == 512 else ".amdhsa_wavefront_size32 1" * (arch.wave_size == 32)
+    )
     text = _TEMPLATE.format(body=body.replace("; ", "\n"), extra=extra, arch=arch, lanes=arch.wave_size)
     return link(assemble(text, arch, arch.wave_size))
 

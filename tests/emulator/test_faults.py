@@ -30,7 +30,11 @@ FAULTS = {
         0,
         "s_load_dword s8, s[4:5], 0; s_load_dword s9, s[4:5], 4; s_waitcnt lgkmcnt(1); s_mov_b32 s10, s8",
     ),
-    "a barrier that a wave never reaches": ("barrier", 0, f"{SKIP_IN_FIRST_WAVE}; s_barrier; s_endpgm; skip: s_branch skip"),
+    "a barrier that a wave never reaches": (
+        "barrier",
+        0,
+        f"{SKIP_IN_FIRST_WAVE}; s_barrier; s_endpgm; skip: s_branch skip",
+    ),
     "an endless loop": ("steps", 0, "again: s_branch again"),
     "an unknown instruction": ("unknown", 0, "v_cubeid_f32 v2, v0, v0, v0"),
     "an unknown modifier": ("unknown", 0, "ds_read_b32 v2, v1 gds"),
@@ -64,7 +68,11 @@ def test_an_object_or_arguments_that_do_not_match():
     with pytest.raises(Fault, match="the object is for gfx1030, but the device is a gfx1031"):
         Machine("gfx1031").load(hsaco("gfx1030", ""))
     kernel = Machine("gfx1030").load(hsaco("gfx1030", "")).kernel("test")
-    for block, args, message in [(32, [], "takes 1 arguments"), (32, [np.int32(1)], "has 8 bytes"), (512, [None], "256")]:
+    for block, args, message in [
+        (32, [], "takes 1 arguments"),
+        (32, [np.int32(1)], "has 8 bytes"),
+        (512, [None], "256"),
+    ]:
         with pytest.raises(Fault, match=message):
             kernel.launch(1, block, args)
 

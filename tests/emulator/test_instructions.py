@@ -29,7 +29,13 @@ def result(arch, body):
         ("gfx906", "v_add_f16 v2, v3, v4", 0x3C00, 0x4000, 0x4200),
         ("gfx1030", "v_add_f16 v2, v3, v4", 0x3C00, 0x4000, 0xAAAA4200),
         ("gfx906", "v_fma_f16 v2, v3, v4, v3 op_sel:[1,0,0,1]", 0x40003C00, 0x4200, 0x47005555),
-        ("gfx1030", "v_pk_add_f16 v2, v3, v4 op_sel:[1,0] op_sel_hi:[0,1] neg_hi:[0,1]", 0x40003C00, 0x44004200, 0xC2004500),
+        (
+            "gfx1030",
+            "v_pk_add_f16 v2, v3, v4 op_sel:[1,0] op_sel_hi:[0,1] neg_hi:[0,1]",
+            0x40003C00,
+            0x44004200,
+            0xC2004500,
+        ),
         ("gfx1030", "v_add_f32 v2, -|v3|, v4 mul:2", 0xBF800000, 0x40400000, 0x40800000),
         ("gfx1030", "v_add_f32 v2, v3, v4 clamp", 0x3F800000, 0x3F800000, 0x3F800000),
         ("gfx1030", "v_sub_nc_u32 v2, v3, v4 clamp", 1, 2, 0),
@@ -65,7 +71,11 @@ def test_modifiers(arch, instruction, a, b, want):
         ("gfx950", "v_add_u32 v3, 64, v0; v_mov_b32 v2, v0; v_permlane32_swap_b32 v2, v3", lambda n: n + (n & 32)),
         ("gfx1030", "v_mov_b32_dpp v2, v0 dpp8:[7,6,5,4,3,2,1,0]", lambda n: n ^ 7),
         ("gfx1030", "v_mov_b32_dpp v2, v0 row_share:5", lambda n: n // 16 * 16 + 5),
-        ("gfx1030", "s_mov_b32 s8, 0x33333333; v_permlanex16_b32 v2, v0, s8, 0", lambda n: (~n & 16) + 3 * (~n >> 3 & 1)),
+        (
+            "gfx1030",
+            "s_mov_b32 s8, 0x33333333; v_permlanex16_b32 v2, v0, s8, 0",
+            lambda n: (~n & 16) + 3 * (~n >> 3 & 1),
+        ),
         (
             "gfx1030",
             "s_mov_b32 exec_lo, -3; v_mov_b32_dpp v2, v0 quad_perm:[1,1,1,1]; s_mov_b32 exec_lo, -1",

@@ -37,7 +37,10 @@ def in_loops(hsaco):
 
 
 def test_a_name_gives_the_spec_of_that_name():
-    others = ["attention_dot2_e5m2fnuz_d192v128_narrow", "decode_mfma_f16_d256_kve5m2_oe4m3_w2_nowide_nopreg_noprefetch"]
+    others = [
+        "attention_dot2_e5m2fnuz_d192v128_narrow",
+        "decode_mfma_f16_d256_kve5m2_oe4m3_w2_nowide_nopreg_noprefetch",
+    ]
     for name in [*catalogue_names(), *others, "paged_wmma_f16_d64_t16x32x4x1x1x1q"]:
         assert spec_named(f" {name.upper()} ").name == name
 

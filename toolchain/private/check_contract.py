@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gfxforge.toolchain.code_object import CodeObject
 from gfxforge.toolchain.contract import Contract, ContractError
-from gfxforge.tools.worker import serve
+from gfxforge.tools.worker import OBJECT_READERS, serve
 
 
 def check(arguments: list[str]) -> None:
@@ -27,4 +27,4 @@ def check(arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    serve(check)
+    serve(check, modules=OBJECT_READERS)

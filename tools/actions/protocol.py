@@ -46,4 +46,4 @@ def serve_generator(generate: Callable[[Namespace], Compiled]) -> None:
             compiled.binary if options.emit == "hsaco" else getattr(compiled, options.emit).encode()
         )
 
-    serve(action)
+    serve(action, modules=["gfxforge.compiler.backend"])

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...emulator import Fault
 from ...golden.release import VerificationError
 from ...runtime.manifest import Entry
-from ..worker import serve
+from ..worker import OBJECT_READERS, serve
 from .protocol import object_parser
 
 
@@ -26,4 +26,4 @@ def serve_verifier(verify: Callable[[Namespace, bytes], Entry]) -> None:
         else:
             print(f"{entry.name}: {entry.verification}")
 
-    serve(action, expected=(Fault, VerificationError))
+    serve(action, expected=(Fault, VerificationError), modules=[*OBJECT_READERS, "numpy.ma", "numpy.random"])

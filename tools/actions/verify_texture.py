@@ -5,7 +5,7 @@ from functools import partial
 
 from gfxforge.golden.ptx_texture import check_texture
 from gfxforge.golden.release import verification_of
-from gfxforge.kernels.texture import texture_spec
+from gfxforge.kernels.texture import texture_source, texture_spec
 from gfxforge.runtime.manifest import Entry
 from gfxforge.tools.actions.verifier import serve_verifier
 
@@ -18,4 +18,5 @@ def verify(options: Namespace, hsaco: bytes) -> Entry:
 
 
 if __name__ == "__main__":
+    texture_source()  # parsed once, for all of a worker's requests
     serve_verifier(verify)

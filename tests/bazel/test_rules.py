@@ -1,0 +1,65 @@
+"""The rules as a user meets them, in a second Bazel."""
+
+import json
+import zipfile
+
+import pytest
+
+from tests.bazel.workspace import ROOT, Workspace
+
+
+@pytest.fixture(scope="module")
+def module(tmp_path_factory):
+    with Workspace.copy_of_checkout(tmp_path_factory.mktemp("module"), "examples/module") as workspace:
+        yield workspace
+
+
+def test_another_module_gets_objects_tests_and_a_release(module):
+    module.bazel("test", "//:release_gfx1100", "//:rmsnorm_gfx942_test", "//:filters_brighten_exact_gfx1032_test")
+    with zipfile.ZipFile(module.root / "bazel-bin/release_gfx1100.zip") as release:
+        assert sorted(release.namelist()) == ["manifest.json", "ptx/exact/filters/brighten.hsaco", "rmsnorm.hsaco"]
+        entries = json.loads(release.read("manifest.json"))["objects"]
+    assert [entry["verification"]["device"] for entry in entries] == ["emulator:gfx1100"] * 2
+
+
+def test_a_wrong_kernel_cannot_enter_a_zip(module):
+    with module.edited("rmsnorm.py", "values * factor * weights", "values * factor"):
+        assert "rmsnorm failed on emulator:gfx1100" in module.refusal("build", "//:release_gfx1100")
+
+
+def test_a_broken_contract_fails_the_build(module):
+    with module.edited("BUILD", "no_scratch = True", 'forbidden = ["v_rsq*"]'):
+        assert "v_rsq_f32" in module.refusal("build", "//:rmsnorm_gfx1100")
+
+
+def test_a_missing_capability_is_skipped_by_wildcards_and_refused_by_name(module):
+    with module.edited("BUILD", "no_scratch = True", 'requires = ["wmma"]'):
+        assert "is incompatible and cannot be built" in module.refusal("build", "//:rmsnorm_gfx1032")
+        module.bazel("build", "--nobuild", "//...")
+    refusal = module.refusal("build", "@gfxforge//kernels:attention_wmma_f16_d128_gfx1032")
+    assert "is incompatible and cannot be built" in refusal
+    assert "wmma" in refusal.partition("didn't satisfy")[2]
+
+
+def test_a_missing_entry_is_named(module):
+    with module.edited("BUILD", '["brighten"]', '["brighten", "darken"]'):
+        assert "has no entry darken" in module.refusal("build", "//:filters_brighten_exact_gfx1100")
+
+
+def test_a_missing_ptx_directory_is_named(module):
+    refusal = module.refusal(
+        "build", "@gfxforge//packaging:release_gfx1032_ptx", env={"GFXFORGE_PTX_DIR": "/absent/ptx"}
+    )
+    assert "the directory /absent/ptx does not exist" in refusal
+
+
+def test_output_groups_and_the_same_bytes_from_another_checkout(module):
+    """The first Bazel built the same object in another place."""
+    # needs: //kernels:gemm_wmma_f16_gfx1100
+    target = "@gfxforge//kernels:gemm_wmma_f16_gfx1100"
+    module.bazel("build", target, "--output_groups=+llvm,+asm")
+    files = module.bazel("cquery", target, "--output=files", "--output_groups=+llvm,+asm").stdout.split()
+    made = {name.rpartition(".")[2]: (module.root / name).read_bytes() for name in files}
+    assert b"@llvm.amdgcn.wmma" in made["ll"]
+    assert b"v_wmma_f32_16x16x16_f16" in made["s"]
+    assert made["hsaco"] == (ROOT / "kernels/gemm_wmma_f16_gfx1100.hsaco").read_bytes()

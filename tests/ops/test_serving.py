@@ -1,0 +1,154 @@
+"""What the serving operations do whatever the family."""
+
+import numpy as np
+import pytest
+
+from gfxforge.compiler.dtypes import bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16
+from gfxforge.golden.cases import Draws, PagedCase, poisoned
+from gfxforge.hardware.arch import FAMILY_SAMPLES
+from gfxforge.ops import append_kv, cache, paged, unified_attention
+from tests.ops.paged_behaviour import TILED, WAYS, check, counting, every_way, run
+
+DEVICE = "emulator:gfx942"
+
+
+def case(dtype=f16, **changes):
+    return PagedCase.of(dtype, [3, 1], [20, 37], **{"heads": 4, "kv_heads": 2, "head_dim": 64} | changes)
+
+
+@pytest.mark.parametrize("arch", ["gfx1100", "gfx942"])
+@pytest.mark.parametrize(
+    ("stored", "way"), [(e4m3, "paged"), (e5m2, "split"), (e4m3fnuz, "decode"), (e5m2fnuz, "scalar")]
+)
+def test_fp8_caches(arch, stored, way):
+    check(f"emulator:{arch}", case(cache=stored), **WAYS[way])
+
+
+@every_way
+def test_fp8_output_is_divided_by_its_scale(way):
+    check(DEVICE, case(out=e4m3fnuz, output_scale=np.array(0.004, np.float32)), **way)
+
+
+@pytest.mark.parametrize("arch", ["gfx1032", "gfx1201"])
+@pytest.mark.parametrize(("head_dim", "way"), [(256, "paged"), (256, "split"), (264, "split")])
+def test_large_heads(arch, head_dim, way):
+    check(f"emulator:{arch}", case(head_dim=head_dim), **TILED[way])
+
+
+def test_odd_sizes_and_strides_fall_back_to_the_scalar_kernel():
+    odd = case(bf16, head_dim=50)
+    odd.arguments["v"] = np.ascontiguousarray(odd.arguments["v"].T).T
+    check(DEVICE, odd)
+
+
+@pytest.mark.parametrize("arch", FAMILY_SAMPLES, ids=str)
+@pytest.mark.parametrize("page", [65536, 131072, 262144])
+def test_a_page_offset_does_not_wrap(arch, page):
+    stored = np.zeros((page + 1, 256, 1, 64), np.float16)  # pages that are never touched take no memory
+    stored[page] = 7
+    for way in TILED.values():
+        far = counting([3], page_size=256)
+        far.arguments |= {"k": stored, "v": stored, "block_table": np.array([[page]], np.int32)}
+        assert run(f"emulator:{arch}", far, way) == [[7]]
+
+
+def test_a_grid_taller_than_one_launch(monkeypatch):
+    monkeypatch.setattr(paged, "_TALLEST_GRID", 2)
+    check(DEVICE, PagedCase.of(f16, [2, 1, 5], [9, 9, 9], heads=7, kv_heads=1, head_dim=64), segments=2)
+
+
+def test_vllms_call():
+    """As `TritonAttentionImpl.forward` of vLLM 0.16.0 makes it."""
+    batch = case(bf16, head_dim=128, cache=e4m3fnuz, sinks=Draws().normal(bf16, 4))
+    batch.arguments["k"], batch.arguments["v"] = np.stack([batch.arguments[name] for name in "kv"], 1).swapaxes(0, 1)
+    batch.arguments |= {f"{name}_descale": np.broadcast_to(np.float32(1.5), (2, 2)) for name in "kv"}
+    own = dict.fromkeys(["softmax_segm_output", "softmax_segm_max", "softmax_segm_expsum"], np.zeros(1))
+    check(DEVICE, batch, seq_threshold_3D=32, num_par_softmax_segments=16, mm_prefix_range=None, **own)
+
+
+def test_descales_mean_nothing_to_a_16_bit_cache():
+    check(DEVICE, case(k_descale=np.float32([9]), v_descale=3.0))
+
+
+def test_freed_pages_behind_a_window_are_not_read():
+    windowed = counting([40], window_size=(3, 0))
+    windowed.arguments["block_table"][0, :2] = -1
+    assert run(DEVICE, windowed, {}) == [[38.5]]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"q": np.zeros((4, 4, 32), np.float16)}, "k must have the shape"),
+        ({"q": np.zeros((3, 4, 64), np.float16)}, "out must have the shape"),
+        ({"q": np.zeros((4, 4, 64), np.float32)}, "q must be float16, bfloat16"),
+        ({"v": np.zeros((6, 16, 2, 64), np.uint8)}, "v must be float16; not uint8"),
+        ({"cu_seqlens_q": [0, 3]}, "cu_seqlens_q must have the shape"),
+        ({"cu_seqlens_q": [0, 3, 5]}, "cu_seqlens_q must lie between 0 and 4"),
+        ({"cu_seqlens_q": [0, 4, 3]}, "steps of cu_seqlens_q"),
+        ({"cu_seqlens_q": None}, "cu_seqlens_q must be"),
+        ({"seqused_k": [20, 49]}, "seqused_k must lie between 0 and 48"),
+        ({"block_table": [[0, 1, 2], [3, 4, 6]]}, "block_table must lie between 0 and 5, but holds 6"),
+        ({"block_table": [[0, 1, 2]]}, "block_table has 1 rows"),
+        ({"q_descale": 1.0}, "q_descale must be None"),
+        ({"mm_prefix_range": np.zeros((2, 1, 2))}, "mm_prefix_range must be None"),
+        ({"qq_bias": np.zeros((2, 2), np.float32)}, "qq_bias has the shape"),
+        ({"output_scale": 0.0}, "output_scale must not be zero"),
+        ({"kernel": "fast"}, "kernel must be one of"),
+        ({"segments": 0}, "segments must lie"),
+    ],
+)
+def test_bad_input_leaves_out_untouched(changes, message):
+    batch = case()
+    with pytest.raises(ValueError, match=message):
+        unified_attention(out=batch.out, **batch.arguments | changes, device=DEVICE)
+    assert np.isnan(batch.out).all()
+
+
+@every_way
+def test_bad_tables_that_the_host_cannot_see_reach_nothing_out_of_bounds(monkeypatch, way):
+    """The emulator would fault."""
+    monkeypatch.setattr(paged, "on_host", lambda table: None)
+    tables = {"cu_seqlens_q": [-5, 2, 1 << 40], "seqused_k": [1 << 33, 20], "block_table": [[-1, 99, 1 << 30]] * 2}
+    batch = case(**tables)
+    batch.arguments["k"][...] = batch.arguments["v"][...] = 2
+    assert (np.array(run(DEVICE, batch, way)) == 2).all()
+
+
+NEW, ANGLES = np.ones((3, 2, 8), np.float16), np.ones((4, 4), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"slots": [0, 1, 8]}, "slots must lie between 0 and 7, but holds 8"),
+        ({"slots": [0, 1]}, "slots must have the shape"),
+        ({"v": NEW[:2]}, "v must have the shape"),
+        ({"k": NEW[..., :4]}, "k_cache must have the shape"),
+        ({"positions": [0, 1, 2]}, "RoPE needs all of"),
+        ({"positions": [0, 1, 4], "cos": ANGLES, "sin": ANGLES}, "positions must lie between 0 and 3"),
+        ({"positions": [0, 1, 2], "cos": ANGLES.repeat(2, 1), "sin": ANGLES.repeat(2, 1)}, "cos has 8 pairs"),
+        ({"rope": "neox"}, "rope must be one of"),
+        ({"k_scale": 0}, "must not be zero"),
+    ],
+)
+def test_a_bad_append_leaves_the_caches_untouched(changes, message):
+    caches = poisoned(f16, 2, 2, 4, 2, 8)
+    with pytest.raises(ValueError, match=message):
+        append_kv(
+            **{"k": NEW, "v": NEW, "slots": [0, 1, 2]} | changes, k_cache=caches[0], v_cache=caches[1], device=DEVICE
+        )
+    assert np.isnan(caches).all()
+
+
+def test_a_bad_slot_that_the_host_cannot_see_is_skipped(monkeypatch):
+    monkeypatch.setattr(cache, "on_host", lambda table: None)
+    caches = np.zeros((2, 2, 4, 2, 8), np.float16)
+    append_kv(NEW, NEW, *caches, [8, 1 << 32, 5], device=DEVICE)
+    assert caches.sum() == caches[:, 1, 1].sum() == 32
+
+
+def test_the_last_token_wins_a_slot():
+    caches, new = np.zeros((2, 1, 1, 2, 8), np.float16), NEW * np.float16([1, 2, 3])[:, None, None]
+    append_kv(new, new, *caches, [0, 0, 0], device=DEVICE)
+    assert (caches == 3).all()

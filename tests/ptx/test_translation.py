@@ -1,0 +1,148 @@
+"""The rounding contract, refusals, and the command."""
+
+import json
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gfxforge.cli.main import main
+from gfxforge.compiler.ptx import PtxError, parse_ptx, read_ptx, rounding, translate
+from gfxforge.golden.ptx import check_recording
+from gfxforge.golden.ptx_recording import Recording
+from gfxforge.runtime import open_device
+
+DATA = Path(__file__).parent / "data"
+DOUBLE_ROUNDING = DATA / "truth/f16_double_rounding"
+
+
+def program(body, outside=""):
+    """`body` is line 7. It has the words %a, %b and %c, and leaves %r."""
+    return f""".version 8.4\n.target sm_90\n.address_size 64\n{outside}
+.visible .entry test(.param .u64 p) {{ .reg .b64 %p, %d; .reg .b32 %a, %b, %c, %r; .reg .b16 %h<3>;
+ld.param.u64 %p, [p]; ld.global.v4.b32 {{%a, %b, %c, %r}}, [%p];
+{body};
+st.global.b32 [%p], %r; ret; }}"""
+
+
+def run(body, *words, arch="gfx1032", **options):
+    memory = np.array([*words, 0, 0, 0][:4], np.uint32)
+    code = translate(parse_ptx(program(body)), arch, **options).binary
+    open_device(f"emulator:{arch}").load(code).kernel("test").launch(1, 1, [memory])
+    return int(memory[0])
+
+
+WIDEN = "cvt.f32.f16 %a, %a; cvt.f32.f16 %b, %b; cvt.f32.f16 %c, %c"
+
+
+@pytest.mark.parametrize("arch", ["gfx1032", "gfx1201", "gfx942"])
+@pytest.mark.parametrize(
+    ("body", "words", "want"),
+    [
+        (f"{WIDEN}; fma.rn.f32 %a, %a, %b, %c; cvt.rn.f16.f32 %r, %a", [0x3E00, 0x3C01, 0x8001], 0x3E02),
+        (f"{WIDEN}; fma.rn.f32 %a, %a, %b, %c; cvt.rn.f16x2.f32 %r, %a, %a", [0x3E00, 0x3C01, 0x8001], 0x3E023E02),
+        ("mul.f32 %a, %a, %b; cvt.rn.f16.f32 %r, %a", [0xBF800000, 0], 0x8000),
+        ("mov.b64 %d, {%a, %b}; cvt.rn.f16.f64 %r, %d", [0x00400000, 0x3FF00200], 0x3C01),
+        ("mul.ftz.f32 %r, %a, 0.5", [0x80400000], 0x80000000),
+        ("cvt.rz.f32.s32 %a, %a; cvt.rzi.s32.f32 %r, %a", [16777219], 16777218),
+    ],
+)
+def test_faults_that_other_translators_have_shipped(arch, body, words, want):
+    assert hex(run(body, *words, arch=arch)) == hex(want)
+
+
+def test_without_the_fence_the_conversion_is_fused_and_the_numbers_differ(monkeypatch):
+    def outcome():
+        translation = translate(read_ptx(DOUBLE_ROUNDING.with_suffix(".ptx")), "gfx1032")
+        recording = Recording.read(DOUBLE_ROUNDING.with_suffix(".npz"))
+        matches = check_recording(recording, translation.binary, open_device("emulator:gfx1032")).passed
+        return bool(re.search("v_fma_mix(lo|hi)_f16", translation.asm)), matches
+
+    assert outcome() == (False, True)
+    monkeypatch.setattr(rounding, "nearest_half", lambda x: x.cast("fptrunc", "half"))
+    assert outcome() == (True, False)
+
+
+def test_only_fast_contracts_and_only_what_names_no_mode():
+    body, words = "mul.f32 %a, %a, %a; add.f32 %r, %a, %b", [0x3F800001, 0xBF800002]
+    assert run(body, *words) == 0
+    assert run(body, *words, precision="fast") == 0x28800000
+    assert run(body.replace("mul.", "mul.rn."), *words, precision="fast") == 0
+    details = translate(parse_ptx(program(body)), "gfx1032", precision="fast").details()
+    assert (details["fusable_pairs"], details["may_contract"]) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%d, %d}, {%d}, {%d}, {%d, %d}", "mma is not supported"),
+        ("add.rn.s32 %r, %a, %b", "modifier .rn"),
+        ("add.s32 %r, %a, %d", "%d has 64 bits"),
+        ("add.s32 %r, %a", "expected 3 operands"),
+        ("mov.u32 %r, %smid", "%smid is not declared"),
+        ("bar.sync 1, 64", "only some of a block's threads"),
+        ("bra nowhere", "no label"),
+        ("vadd.u32.u32.u32.sat %r, %a, %b", "modifier .sat"),
+        ("st.param.u64 [p], %d", "read-only"),
+        ("tex.2d.v4.f32.f32 {%a, %b, %c, %r}, [%d, {%a, %b}]", "image instructions, which gfx942 lacks"),
+    ],
+)
+def test_a_refusal_names_the_file_line_and_instruction(body, reason):
+    with pytest.raises(PtxError, match=rf"^my\.ptx:7: `{re.escape(body.split()[0])}.*`: .*{re.escape(reason)}"):
+        translate(parse_ptx(program(body), "my.ptx"), "gfx942")
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (program("{" * 100 + "}" * 100), "nest more than 64"),
+        (program("ld.shared.b32 %r, [s]", ".shared .b8 s[70000];"), "needs 70000 bytes of shared memory"),
+        (program("ld.global.b32 %r, [g]", ".global .b8 g[9999999999];"), "the limit is"),
+        (program("{.local .b8 l[99999999]; ld.local.b32 %r, [l];} ret"), "bytes of local memory"),
+        (program("call vprintf", ".extern .func vprintf();"), "no device function that this file defines"),
+        (" " * (33 << 20), "over the limit"),
+    ],
+    ids=range(6),
+)
+def test_limits(text, reason):
+    with pytest.raises(PtxError, match=reason):
+        translate(parse_ptx(text), "gfx1032")
+
+
+def mutated(text, chance):
+    tokens = re.findall(r"\s+|[\w%$]+|.", text)
+    solid = [index for index, token in enumerate(tokens) if not token.isspace()]
+    at = chance.choice(solid)
+    alike = [tokens[index] for index in solid if tokens[index][0].isalpha() == tokens[at][0].isalpha()]
+    tokens[at] = chance.choice(
+        ["", "-1", "99999999999", chance.choice(alike), chance.choice(alike), chance.choice(alike)]
+    )
+    return "".join(tokens)
+
+
+def test_mutations_give_an_object_or_a_refusal():
+    chance, outcomes = random.Random(8), []
+    texts = [re.sub("//.*", "", path.read_text()) for path in sorted(DATA.glob("truth/*.ptx"))]
+    for _ in range(400):
+        try:
+            outcomes.append(bool(translate(parse_ptx(mutated(chance.choice(texts), chance)), "gfx1032").binary))
+        except PtxError:
+            outcomes.append(False)
+    assert 20 < sum(outcomes) < 380
+
+
+def test_the_command(tmp_path, capsys):
+    source, output = tmp_path / "saved.ptx", tmp_path / "out.hsaco"
+    source.write_bytes(b"\xef\xbb\xbf" + DOUBLE_ROUNDING.with_suffix(".ptx").read_bytes().replace(b"\n", b"\r\n"))
+    command = ["ptx", str(source), "--arch", "gfx1101", "--wave", "64", "-o", str(output)]
+    assert main([*command, "--check", f"{DOUBLE_ROUNDING}.npz", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["wave_size"], report["check"]["passed"], output.exists()) == (64, True, True)
+    output.unlink()
+    source.write_text(source.read_text().replace("cvt.rn.f16", "cvt.rz.f16"))
+    assert main([*command, "--check", f"{DOUBLE_ROUNDING}.npz"]) == 1
+    assert main([*command, "--entry", "absent"]) == 2
+    assert "has no entry absent" in capsys.readouterr().err
+    assert not output.exists()
