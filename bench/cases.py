@@ -63,3 +63,4 @@ class Decoding:
 
 PREFILLS = tuple(Prefill(head_dim, causal) for head_dim in (64, 128) for causal in (False, True))
 DECODINGS = tuple(Decoding(batch, fp8) for batch in (2, 64) for fp8 in (False, True))
+CASES: tuple[Prefill | Decoding, ...] = (*PREFILLS, *DECODINGS)

@@ -17,7 +17,7 @@ from ..kernels.dense import Dense
 from ..kernels.paged import Decode, Paged
 from ..kernels.tiled import TiledSpec
 from ..runtime import Device
-from .cases import DECODINGS, PREFILLS, Decoding, Prefill, half_for
+from .cases import CASES, Decoding, Prefill, half_for
 
 _PEERS = {"flash": SDPBackend.FLASH_ATTENTION, "cudnn": SDPBackend.CUDNN_ATTENTION}
 _CACHE_BYTES = 256 << 20  # more than any last-level cache holds
@@ -114,7 +114,7 @@ def measure(device: Device) -> Iterator[dict[str, Any]]:
     """`peer` is PyTorch's flash back end, which in a decode reads a dense bf16 cache. `floor` is the copy."""
     with torch.cuda.device(int(device.name.partition(":")[2])), torch.no_grad():
         torch.manual_seed(0)
-        for case in (*PREFILLS, *DECODINGS):
+        for case in CASES:
             row = _prefill(case, device) if isinstance(case, Prefill) else _decode(case, device)
             common = {"case": str(case), "arch": device.arch.name, "peer": row.pop("flash"), "floor": None}
             yield common | row | {"unit": f"microseconds, measured on {torch.cuda.get_device_name()}"}

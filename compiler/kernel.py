@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, update_wrapper
+from functools import partial
 from typing import TYPE_CHECKING, Any, get_type_hints, overload
 
 from ..hardware.arch import Arch, get_arch
@@ -58,7 +58,7 @@ class Kernel:
     def __init__(self, function: Callable[..., None], waves: int = 1) -> None:
         self.function = function
         self.waves = waves  # of a workgroup, unless a compilation says otherwise
-        update_wrapper(self, function)
+        self.__doc__ = function.__doc__
 
     def compile(
         self, arch: Arch | str, *, waves: int | None = None, name: str | None = None, **constants: Any
@@ -84,7 +84,8 @@ class Kernel:
     def _parameters(self, builder: Builder, constants: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
         hints, code = get_type_hints(self.function, include_extras=True), self.function.__code__
         declared = inspect.signature(self.function).parameters
-        parameters, arguments = [], {}
+        parameters: list[str] = []
+        arguments: dict[str, Any] = {}
         for index, (name, parameter) in enumerate(declared.items()):
             register = f"%{name}.arg" if name.isascii() else f"%arg{index}"
             kind = address if hints.get(name) is Pointer else kind_of(hints.get(name))

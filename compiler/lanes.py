@@ -1,5 +1,6 @@
 """Where a thread stands, and what the lanes of a wave can tell each other."""
 
+import operator
 from collections.abc import Callable, Sequence
 
 from .builder import Builder, Value, constant, current
@@ -150,7 +151,7 @@ def wave_any(tile: Tile) -> Tile:
     """Whether any element that the wave holds is true."""
     require_type(tile, boolean, "what `wave_any` is given")
     builder = current()
-    mine = fold_rows(flat([element for row in tile.held for element in row]), Tile.__or__).operand()
+    mine = fold_rows(flat([element for row in tile.held for element in row]), operator.or_).operand()
     if not builder.arch.is_amd:
         return Tile.scalar(builder.call("nvvm.vote.any.sync", boolean, 1, "i32 -1", mine, pure=False))
     ballot = u64 if builder.arch.wave_size == 64 else u32

@@ -32,12 +32,14 @@ class Record:
     """
 
     def __init__(self, pointer: str, offset: int = 0) -> None:
+        self._kind: type = type(self)
         self._pointer = pointer
         self._offset = offset
 
     @classmethod
     def size(cls) -> int:
-        return _fields(cls)[1]
+        kind: type = cls
+        return _fields(kind)[1]
 
     @classmethod
     def pack(cls, **values: Any) -> bytes:
@@ -50,7 +52,7 @@ class Record:
         return bytes(packed)
 
     def _load(self, name: str) -> "Tile | Record":
-        fields, builder = _fields(type(self))[0], current()
+        fields, builder = _fields(self._kind)[0], current()
         if name not in fields:
             raise KernelError(f"{type(self).__name__} has no field {name!r}")
         offset, kind = fields[name]
@@ -72,7 +74,7 @@ class Record:
 
 
 @cache
-def _fields(record: type[Record]) -> tuple[dict[str, tuple[int, _Kind]], int]:
+def _fields(record: type) -> tuple[dict[str, tuple[int, _Kind]], int]:
     fields, end = {}, 0
     for name, annotation in get_type_hints(record, include_extras=True).items():
         kind = kind_of(annotation)
@@ -85,7 +87,7 @@ def _fields(record: type[Record]) -> tuple[dict[str, tuple[int, _Kind]], int]:
     return fields, end + -end % 8
 
 
-def _leaves(record: type[Record], values: Mapping[str, Any], start: int) -> Iterator[tuple[str, int, DType, Any]]:
+def _leaves(record: type, values: Mapping[str, Any], start: int) -> Iterator[tuple[str, int, DType, Any]]:
     fields = _fields(record)[0]
     if values.keys() != fields.keys():
         raise ValueError(f"{record.__name__} takes {', '.join(fields)}; got {', '.join(values)}")

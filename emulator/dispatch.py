@@ -151,9 +151,11 @@ def start_waves(
     thread = wave * w.lanes + np.arange(w.lanes)
     present = thread < geometry.threads
     width, height, _ = geometry.block
-    position = (thread % width, thread // width % height, thread // (width * height))[: (rsrc2 >> 11 & 3) + 1]
+    position: list[Any] = [thread % width, thread // width % height, thread // (width * height)][
+        : (rsrc2 >> 11 & 3) + 1
+    ]
     if target.packed_ids:
-        position = (sum(values << 10 * axis for axis, values in enumerate(position)),)
+        position = [sum(values << 10 * axis for axis, values in enumerate(position))]
     for register, values in enumerate(position):
         np.copyto(w.v[register], values, "unsafe", present)
     masks = np.packbits(present, axis=1, bitorder="little").view(np.uint32)

@@ -4,7 +4,7 @@ import ctypes
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import ml_dtypes
@@ -49,12 +49,12 @@ def values_of(dtype: Any, *, flushed: bool = False) -> Array:
     size = np.dtype(dtype).itemsize
     with np.errstate(invalid="ignore"):
         values = np.arange(1 << 8 * size).astype(_UNSIGNED[size]).view(dtype).astype(np.float64)
-        return values * (abs(values) >= float(ml_dtypes.finfo(dtype).tiny)) if flushed else values
+        return values * (abs(values) >= float(ml_dtypes.finfo(dtype).tiny)) if flushed else values  # type: ignore[no-any-return]
 
 
 def flush(x: Array) -> Array:
     """Denormals become zeros of the same sign."""
-    return x * (abs(x) >= _SMALLEST_NORMAL[x.itemsize])  # type: ignore[no-any-return]
+    return x * (abs(x) >= _SMALLEST_NORMAL[x.itemsize])
 
 
 def quiet(x: Array) -> Array:
@@ -100,7 +100,7 @@ def fma(a: Array, b: Array, c: Array) -> Array:
 
 
 def fma32(a: Array, b: Array, c: Array) -> Array:
-    """`fma` for f32. Rounding through float64 goes wrong only where it makes a tie, which is rare enough to look for."""
+    """`fma` for f32. Rounding through float64 goes wrong only where it makes a tie, so it looks for those."""
     product, addend = np.multiply(a, b, dtype=np.float64), wide(c)
     total: Array = product + addend
     inexact = (total - product != addend) | (total - addend != product)
@@ -115,7 +115,7 @@ def fma_directed(a: Array, b: Array, c: Array, dtype: Any, rounding: int, scale:
         return -fma_directed(-a, b, -c, dtype, Rounding.UP, scale)
     if dtype != np.float64:
         return narrow(np.ldexp(fma(a, b, c), scale), dtype, rounding)
-    exactly = np.frompyfunc(lambda *values: _fma64(*values, rounding), 4, 1)  # type: ignore[call-arg]
+    exactly: Any = np.frompyfunc(partial(_fma64, rounding=rounding), 4, 1)
     return np.asarray(exactly(a, b, c, scale), np.float64)
 
 

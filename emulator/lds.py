@@ -83,13 +83,13 @@ class Lds:
         data = self._items(w, pattern, offset, size, "load")[pattern.index]
         if self.races:
             self.races.load(instruction, pattern, offset, size, w.selected)
-        return data.view(np.uint8).reshape(*w.shape, size)
+        return data.view(np.uint8).reshape(*w.shape, size)  # type: ignore[no-any-return]
 
     def peek(self, w: Waves, pattern: Pattern, size: int) -> Array:
         """A load that the race checker does not see, for an atomic's first half."""
         if pattern.empty:
             return np.zeros((*w.shape, size), np.uint8)
-        return self._items(w, pattern, 0, size, "atomic")[pattern.index].view(np.uint8).reshape(*w.shape, size)
+        return self._items(w, pattern, 0, size, "atomic")[pattern.index].view(np.uint8).reshape(*w.shape, size)  # type: ignore[no-any-return]
 
     def store(
         self,

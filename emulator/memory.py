@@ -49,7 +49,7 @@ class Mapping:
         self.address = self.start + array.ctypes.data - low
         self.name = name
         self.writable = array.flags.writeable
-        self.bytes: Array = np.frombuffer((ctypes.c_uint8 * self.size).from_address(low), np.uint8)
+        self.bytes: Array = np.frombuffer(memoryview((ctypes.c_uint8 * self.size).from_address(low)), np.uint8)
         self._array = array
         self._steps = _gapped_steps(array)
         self._windows: dict[int, Array] = {}
@@ -82,7 +82,7 @@ class Mapping:
         for stride, length in self._steps:
             position, rest = np.divmod(rest, stride)
             outside |= position >= length
-        return (outside | (rest >= self._array.itemsize)).any(axis=1)  # type: ignore[no-any-return]
+        return np.asarray((outside | (rest >= self._array.itemsize)).any(axis=1))
 
 
 def _gapped_steps(array: Array) -> list[tuple[int, int]]:

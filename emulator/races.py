@@ -50,7 +50,7 @@ class _Cells:
 
     def values(self, items: Array | None) -> Array:
         assert items is not None
-        return items[: len(self._where)][self._where].view(f"u{self._unit}").reshape(self.cells.shape)
+        return items[: len(self._where)][self._where].view(f"u{self._unit}").reshape(self.cells.shape)  # type: ignore[no-any-return]
 
 
 class RaceChecker:

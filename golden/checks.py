@@ -173,7 +173,7 @@ def _append(spec: Append, device: Device) -> Iterator[Check]:
 def _dequantize(spec: Dequantize, device: Device) -> Iterator[Check]:
     """Every code, with scales for which the float32 product is exact."""
     cache, scale = poisoned(spec.cache, 2, 1, 2, 136), np.array([0.375, 1.0], np.float32)
-    cache.view(np.uint8).flat = np.arange(cache.size) % 256
+    cache.view(np.uint8)[...] = np.arange(cache.size).reshape(cache.shape) % 256
     got = reference.widen(
         ops.dequantize_kv(cache, np.ones_like(poisoned(spec.dtype, *cache.shape)), scale, device=device)
     )

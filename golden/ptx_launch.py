@@ -150,7 +150,7 @@ def _abridged(value: object) -> str:
 
 def _extents(record: dict[str, Any], key: str, most: int = 3) -> list[int]:
     value = record.get(key)
-    extents = value if isinstance(value, list) else [value]
+    extents: list[Any] = value if isinstance(value, list) else [value]
     if not 1 <= len(extents) <= most or not all(type(extent) is int and extent > 0 for extent in extents):
         raise ValueError(f'"{key}" must be 1 to {most} positive integers, not {_abridged(value)}')
     return extents
@@ -172,7 +172,7 @@ def _kind(arg: Any) -> str:
 
 def _check_argument(arg: Any, arrays: Mapping[str, Array], in_block: bool) -> None:
     kind = _kind(arg)
-    options = {"texture": _SAMPLER, "block": {"bytes": int}}.get(kind, {})
+    options: Mapping[str, Any] = _SAMPLER if kind == "texture" else {"bytes": int} if kind == "block" else {}
     _only(arg, f"a {kind} argument", kind, *options)
     for key in options.keys() & arg.keys():
         field(arg, key, options[key])

@@ -14,7 +14,7 @@ def is_fp8(dtype: DTypeLike) -> bool:
 
 
 def _limits(dtype: DTypeLike) -> "np.finfo[Any]":
-    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    return ml_dtypes.finfo(dtype)
 
 
 def saturate(values: Floats, dtype: DTypeLike) -> Floats:

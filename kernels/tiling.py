@@ -93,8 +93,9 @@ def register_estimate(shape: Shape, tiling: Tiling, arch: Arch) -> int:
 
 def register_budget(tiling: Tiling, arch: Arch) -> int:
     waves_per_simd = -(-tiling.waves // 4)  # an RDNA workgroup spans two CUs of two SIMDs
-    # CDNA's registers past 256 are accumulators, which the softmax could reach only by copying.
-    addressable = 256 if arch.isa == "gfx9" else arch.max_vgprs
+    # CDNA's registers past 256 are accumulators, which the softmax could reach only by copying. Where there are more,
+    # the estimate falls short as tiles grow, and two waves must still fit on a SIMD.
+    addressable = 256 if arch.isa == "gfx9" else min(arch.max_vgprs, 336)
     return min(addressable, arch.vgpr_file // waves_per_simd)
 
 

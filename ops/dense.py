@@ -108,8 +108,21 @@ def _decode(
         indices = sys.modules["torch"].arange(batch + 1, device=q.device)
         lengths = indices.new_full((batch,), keys)
     scale = q.shape[3] ** -0.5 if scale is None else scale
-    tensors = q[:, :, 0], k.swapaxes(1, 2), v.swapaxes(1, 2), out[:, :, 0]
-    settings = indices, 1, lengths, keys, scale, True, (left, 0), indices[:, None], softcap, None, None, None
+    tensors: tuple[Any, ...] = q[:, :, 0], k.swapaxes(1, 2), v.swapaxes(1, 2), out[:, :, 0]
+    settings: tuple[Any, ...] = (
+        indices,
+        1,
+        lengths,
+        keys,
+        scale,
+        True,
+        (left, 0),
+        indices[:, None],
+        softcap,
+        None,
+        None,
+        None,
+    )
     unified_attention(*tensors, *settings, sinks=sinks, device=device)
 
 

@@ -86,7 +86,7 @@ def _reason_to_decline(torch: Any, tensors: list[Any], dropout_p: float) -> str 
     if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
         return "an input needs a gradient"
     if not query.is_cuda and not (query.is_cpu and os.environ.get("GFXFORGE_DEVICE")):
-        return f"the tensors are on {query.device.type}" + " and GFXFORGE_DEVICE is not set" * query.is_cpu
+        return f"the tensors are on {query.device.type}{' and GFXFORGE_DEVICE is not set' * query.is_cpu}"
     if query.dtype not in (torch.float16, torch.bfloat16):
         return f"the inputs are {query.dtype}"
     if max(query.shape[-1], value.shape[-1]) > BUCKETS[-1][0]:
@@ -114,7 +114,9 @@ def _routed(torch: Any, original: Callable[..., Any]) -> Callable[..., Any]:
         if (reason := _reason_to_decline(torch, tensors, dropout_p)) is None:
             mask = None if attn_mask is None else tensors[3]
             try:
-                return scaled_dot_product_attention(*tensors[:3], mask, 0.0, is_causal, scale, enable_gqa)
+                return scaled_dot_product_attention(
+                    tensors[0], tensors[1], tensors[2], mask, 0.0, is_causal, scale, enable_gqa
+                )
             except ValueError as error:  # nothing was launched, so torch may serve it or say what is wrong
                 reason = str(error)
         if not compiling() and reason not in _logged and len(_logged) < 100:

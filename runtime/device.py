@@ -93,7 +93,7 @@ class Image(_Resource):
 
 class Kernel(ABC):
     name: str
-    block: tuple[int, int, int] | None  # the one that an AMD object was compiled for, if it takes no other
+    block: tuple[int, ...]  # the one that an AMD object was compiled for; empty if it takes others too
 
     @abstractmethod
     def launch(self, grid: Dimensions, block: Dimensions, args: Sequence[Any], shared_bytes: int = 0) -> Any:

@@ -69,7 +69,7 @@ class EmulatorKernel(Kernel):
     def __init__(self, device: EmulatorDevice, kernel: emulator.Kernel) -> None:
         self.name = kernel.info.name
         self.info = kernel.info
-        self.block = kernel.info.required_workgroup_size
+        self.block = kernel.info.required_workgroup_size or ()
         self._device = device
         self._kernel = kernel
 

@@ -61,7 +61,7 @@ class Release:
             code = CodeObject.parse(self.read(entry))
         except CodeObjectError as error:
             raise DamagedObjectError(f"{entry.file} in {self.path}: {error}") from None
-        if (code.arch, code.kernels.keys()) != (entry.arch, entry.kernels.keys()):
+        if (code.arch, set(code.kernels)) != (entry.arch, set(entry.kernels)):
             raise DamagedObjectError(
                 f"{entry.file} in {self.path} holds {', '.join(code.kernels)} for {code.arch}, and the manifest says "
                 f"{', '.join(entry.kernels)} for {entry.arch}"

@@ -5,12 +5,9 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ..hardware.arch import bare_name
-
-if TYPE_CHECKING:
-    from elftools.elf.elffile import ELFFile
 
 MAX_OBJECT_BYTES = 256 << 20  # on disk, and again once loaded
 
@@ -150,7 +147,7 @@ def _require_length(data: bytes, length: int) -> None:
         raise CodeObjectError(f"the code object is cut short: it has {len(data)} bytes of at least {length}")
 
 
-def _segments(elf: "ELFFile", data: bytes) -> Iterator[Segment]:
+def _segments(elf: Any, data: bytes) -> Iterator[Segment]:
     total = 0
     for segment in elf.iter_segments("PT_LOAD"):
         start, stored, size = segment["p_offset"], segment["p_filesz"], segment["p_memsz"]
@@ -163,7 +160,7 @@ def _segments(elf: "ELFFile", data: bytes) -> Iterator[Segment]:
         )
 
 
-def _metadata(elf: "ELFFile", data: bytes) -> dict[str, Any]:
+def _metadata(elf: Any, data: bytes) -> dict[str, Any]:
     """The metadata notes as one: the linker leaves a note for each of its inputs."""
     import msgpack
 
@@ -178,7 +175,7 @@ def _metadata(elf: "ELFFile", data: bytes) -> dict[str, Any]:
     return {**notes[0], "amdhsa.kernels": [kernel for note in notes for kernel in note["amdhsa.kernels"]]}
 
 
-def _symbols(elf: "ELFFile") -> dict[str, tuple[int, int]]:
+def _symbols(elf: Any) -> dict[str, tuple[int, int]]:
     """The address and size of each exported symbol."""
     return {
         symbol.name: (symbol["st_value"], symbol["st_size"])
@@ -187,7 +184,7 @@ def _symbols(elf: "ELFFile") -> dict[str, tuple[int, int]]:
     }
 
 
-def _relocations(elf: "ELFFile", segments: tuple[Segment, ...]) -> Iterator[tuple[int, int]]:
+def _relocations(elf: Any, segments: tuple[Segment, ...]) -> Iterator[tuple[int, int]]:
     for table in elf.iter_sections("SHT_RELA"):
         for entry in table.iter_relocations():
             if entry["r_info_type"] not in _ADDRESS_RELOCATIONS:

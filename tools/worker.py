@@ -44,9 +44,10 @@ def _expanded(arguments: list[str]) -> list[str]:
 
 
 def _attempt(action: Action, arguments: list[str], expected: tuple[type[Exception], ...]) -> int:
+    plain: tuple[type[Exception], ...] = (ValueError, *expected)
     try:
         action(arguments)
-    except (ValueError, *expected) as error:
+    except plain as error:
         print(error, file=sys.stderr)
         return 1
     except SystemExit as error:  # an action that exits has not made its outputs

@@ -41,7 +41,7 @@ def field(value: Array, offset: Array, width: Array) -> Array:
     """`width` bits from `offset` on, sign-extended if the value is signed."""
     size = 8 * value.itemsize
     spare = (size - np.minimum(width, size)).astype(value.dtype)
-    return np.where(width == 0, value.dtype.type(0), value >> offset.astype(value.dtype) << spare >> spare)
+    return np.where(width == 0, value.dtype.type(0), value >> offset.astype(value.dtype) << spare >> spare)  # type: ignore[no-any-return]
 
 
 def ones(width: Array, offset: Array, dtype: Any) -> Any:

@@ -152,7 +152,7 @@ def _to_small(i: Instruction, scaled: str, eight: str, name: str, origin: str) -
     largest = float(ml_dtypes.finfo(dtype).max)
 
     def function(factor: Array, *values: Array) -> Any:
-        packed = np.array(0, np.uint64)
+        packed: Array = np.array(0, np.uint64)
         for k, value in enumerate(values):
             x = wide(value) / factor
             if i.mode.saturates:

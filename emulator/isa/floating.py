@@ -138,7 +138,7 @@ def _transcendental(i: Instruction, name: str, kind: str) -> Step:
 
 def _biased_exponent(x: Array) -> Array:
     info = np.finfo(x.dtype)
-    return (floats.bits(x) >> info.nmant).astype(np.int32) & (1 << info.nexp) - 1  # type: ignore[no-any-return]
+    return (floats.bits(x) >> info.nmant).astype(np.int32) & (1 << info.nexp) - 1
 
 
 @decodes(r"v_div_scale_(f32|f64)")

@@ -42,7 +42,7 @@ class _Operands:
         """Each image and sampler in use, with the [waves, lanes] that use them and those lanes' addresses."""
         active = w.agreed(w.exec, "which lanes access an image")
         registers = np.concatenate([w.s[each.first : each.first + each.size, :, 0] for each in self._descriptors]).T
-        words = w.agreed(registers[:, None], "an image's descriptor", w.exec.any(axis=1, keepdims=True))[:, 0]
+        words = w.agreed(registers[:, None], "an image's descriptor", np.asarray(w.exec.any(axis=1))[:, None])[:, 0]
         addresses = [w.agreed(read(w), "an image coordinate", w.exec) for read in self.addresses]
         for chosen in np.unique(words[active.any(axis=1)], axis=0):
             lanes = active & (words == chosen).all(axis=1, keepdims=True)

@@ -58,7 +58,8 @@ def _move_indexed(i: Instruction, to_indexed: bool, from_indexed: bool) -> Step:
 
 @decodes(r"v_swap_b(16|32)")
 def _swap(i: Instruction, width: str) -> Step:
-    (a, b), (write_a, write_b) = ([take(k, f"u{width}") for k in range(2)] for take in (i.source, i.dest))
+    kind = f"u{width}"
+    a, b, write_a, write_b = i.source(0, kind), i.source(1, kind), i.dest(0, kind), i.dest(1, kind)
 
     def step(w: Waves) -> None:
         saved = a(w).copy()
@@ -176,7 +177,8 @@ def _pair(high: Array, low: Array) -> Array:
 
 
 def _permute_bytes(high: Array, low: Array, selector: Array) -> Array:
-    pool, word = _pair(high, low), np.array(0, np.uint64)
+    pool = _pair(high, low)
+    word: Array = np.array(0, np.uint64)
     for shift in range(0, 32, 8):
         choice = (selector >> shift & 255).astype(np.uint64)
         byte = pool >> (choice & 7) * 8 & 255

@@ -10,7 +10,7 @@ from .registry import decodes
 
 
 def _gather(w: Waves, values: Array, lanes: Array) -> Array:
-    return w.spread(values)[w.row_numbers, lanes]  # type: ignore[no-any-return]
+    return w.spread(values)[w.row_numbers, lanes]
 
 
 def _active_only(w: Waves, values: Array) -> Array:
@@ -66,7 +66,7 @@ def _swap_between_registers(i: Instruction, distance: str) -> Step:
     i.ignore("fi", "bound_ctrl")
     lane = np.arange(i.target.lanes)
     upper, partner = lane & int(distance) != 0, lane ^ int(distance)
-    (a, b), (write_a, write_b) = ([take(k) for k in range(2)] for take in (i.source, i.dest))
+    a, b, write_a, write_b = i.source(0), i.source(1), i.dest(0), i.dest(1)
 
     def step(w: Waves) -> None:
         second = np.where(upper, b(w), a(w)[:, partner])

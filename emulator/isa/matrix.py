@@ -95,7 +95,7 @@ def _accumulate(i: Instruction, product: Reader, order: Array, kind: str, half: 
     def elements(words: Array) -> Array:
         """[elements, rows, lanes] from [registers, rows, lanes]."""
         if WIDTHS[kind] == 32:
-            return words.view(dtype)
+            return words.view(dtype)  # type: ignore[no-any-return]
         if WIDTHS[kind] == 64:
             return (words[1::2].astype(np.uint64) << 32 | words[::2]).view(dtype)  # type: ignore[no-any-return]
         parts = words.view(dtype).reshape(*words.shape, 2)[..., first : first + per_word]
@@ -136,7 +136,7 @@ def _block_scales(i: Instruction, index: int, byte: int, size: int, width: int, 
 def _true_depths(size: int, width: int, depth: int) -> Array:
     """The k of each position in `_factor`'s result, for the instructions whose operands choose their formats."""
     group, element = np.divmod(np.arange(depth), 32)
-    return element // 16 * (1024 // size) + group * 16 + element % 16 if width == 8 else np.arange(depth)  # type: ignore[no-any-return]
+    return element // 16 * (1024 // size) + group * 16 + element % 16 if width == 8 else np.arange(depth)
 
 
 def _lane_pattern(pattern: int) -> Array:

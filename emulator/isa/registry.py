@@ -3,20 +3,22 @@
 import re
 from collections.abc import Callable
 from functools import cache
+from typing import TypeVar
 
 from ..faults import unsupported
 from ..instruction import Instruction, Step
 from .dpp import take_dpp
 
 Decoder = Callable[..., Step | None]
+_Registered = TypeVar("_Registered", bound=Decoder)
 
 _DECODERS: list[tuple[str, str, Decoder]] = []
 
 
-def decodes(pattern: str, unit: str = "valu") -> Callable[[Decoder], Decoder]:
+def decodes(pattern: str, unit: str = "valu") -> Callable[[_Registered], _Registered]:
     """Registers a function that takes the instruction and the pattern's groups, and returns its step, if any."""
 
-    def register(decoder: Decoder) -> Decoder:
+    def register(decoder: _Registered) -> _Registered:
         _DECODERS.append((pattern, unit, decoder))
         return decoder
 

@@ -52,11 +52,11 @@ def _transposition(lanes: int, width: int, size: int) -> Array:
     count = 8 * size // width
     lane, element = np.indices((lanes, count))
     if lanes == 64:  # each 16 lanes hold a matrix of 16 columns, row by row, and receive its columns
-        return (lane & ~15) * count + element * 16 + lane % 16  # type: ignore[no-any-return]
+        return (lane & ~15) * count + element * 16 + lane % 16
     if width == 16:
         return ((lane & ~7) + element) * count + lane % 8  # type: ignore[no-any-return]
     origin = (lane & ~15) + lane // 8 % 2 * 4 + element // 4 * 8 + element % 4
-    return origin * count + lane % 8  # type: ignore[no-any-return]
+    return origin * count + lane % 8
 
 
 def deliver_transposed(i: Instruction, width: int, size: int) -> Deliver:

@@ -55,7 +55,7 @@ def _device_result(graph: Graph, arrays: Arrays, device: str) -> Arrays:
     from ...ops import attention
 
     inputs = arrays["q"], arrays["k"], arrays["v"]
-    keywords = attention_keywords(graph, arrays) | {"device": device}
+    keywords: dict[str, Any] = attention_keywords(graph, arrays) | {"device": device}
     try:
         if "stats" not in graph.tensors:
             return {"o": attention(*inputs, **keywords)}

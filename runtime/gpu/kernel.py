@@ -54,7 +54,7 @@ class _Parameters(threading.local):
 class GpuKernel(Kernel):
     def __init__(self, device: GpuDevice, name: str, function: int, signature: Signature) -> None:
         self.name = name
-        self.block = signature.required_block
+        self.block = signature.required_block or ()
         self._device = device
         self._function = c_void_p(function)
         self._signature = signature

@@ -31,7 +31,8 @@ def test_any_other_difference_is_refused(monkeypatch):
 
 
 def test_a_write_to_mode_selects_registers_too():
-    asm = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 0x9001\nv_mov_b32 v1, v2\ns_set_vgpr_msb 0\nv_mov_b32 v1, v2"
+    move = "\nv_mov_b32 v1, v2\n"
+    asm = f"s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 0x9001{move}s_set_vgpr_msb 0{move}"
     hsaco = link(assemble(asm, GFX1250, 32))
     assert moves(hsaco) == ["v_mov_b32_e32 v1 /*v257*/, v2 /*v514*/", "v_mov_b32_e32 v1, v2"]
     assert disassemble(hsaco)[0].text.startswith("s_setreg")

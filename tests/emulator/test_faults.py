@@ -10,7 +10,7 @@ LOAD, STORE = "global_load_dword v2, v1, s[4:5]", "global_store_dword v1, v2, s[
 WAIT = "s_waitcnt vmcnt(0) lgkmcnt(0)"
 WRITE, READ_OTHER_WAVES = "ds_write_b32 v1, v0", f"v_xor_b32 v3, 128, v1; ds_read_b32 v2, v3; {WAIT}"
 SKIP_IN_FIRST_WAVE = "v_readfirstlane_b32 s8, v0; s_cmp_eq_u32 s8, 0; s_cbranch_scc1 skip"
-DESCRIPTOR = "s_mov_b32 s6, 8; s_mov_b32 s7, 0x31016fac"
+EIGHT_BYTES, BUFFER_LOAD = "s_mov_b32 s6, 8; s_mov_b32 s7, 0x31016fac", "buffer_load_dword v2, v1, s[4:7], 0 offen"
 
 FAULTS = {
     "a load past the end": ("bounds", 31, f"{LOAD} offset:4"),
@@ -43,9 +43,9 @@ FAULTS = {
 HARMLESS = {
     "a barrier after a wait": f"{WRITE}; {WAIT}; s_barrier; {READ_OTHER_WAVES}; {STORE}",
     "equal values that race": f"v_mov_b32 v2, 0; ds_write_b32 v2, v2; ds_read_b32 v2, v2; {WAIT}; {STORE}",
-    "rubbish that is discarded": f"v_add_f32 v2, v9, v9; s_mov_b32 vcc_lo, -1; v_cndmask_b32 v2, v2, v0, vcc_lo; {STORE}",
+    "rubbish that is discarded": f"v_add_f32 v2, v9, v9; v_cndmask_b32 v2, v2, v0, exec_lo; {STORE}",
     "a wave that has ended": f"{SKIP_IN_FIRST_WAVE}; s_barrier; skip: v_mov_b32 v2, 0; {STORE}",
-    "a buffer load past its range": f"{DESCRIPTOR}; buffer_load_dword v2, v1, s[4:7], 0 offen offset:4000; {WAIT}; {STORE}",
+    "a buffer load past its range": f"{EIGHT_BYTES}; {BUFFER_LOAD} offset:4000; {WAIT}; {STORE}",
 }
 
 

@@ -1,5 +1,6 @@
 """Moves, logic, shifts and bit fields. PTX clamps a shift's count, where LLVM would give poison."""
 
+import operator
 from functools import reduce
 
 from ..ir import V, joined, split
@@ -56,7 +57,7 @@ def _truth_table(op: Op) -> None:
         for row in range(8)
         if table >> row & 1
     ]
-    op.put(reduce(V.__or__, terms, a.like(0)), B32)
+    op.put(reduce(operator.or_, terms, a.like(0)), B32)
 
 
 def shifted(x: V, count: V, *, left: bool = False, signed: bool = False) -> V:

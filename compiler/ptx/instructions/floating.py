@@ -74,7 +74,7 @@ def _arithmetic(op: Op) -> None:
         "sub": lambda a, b: rounding.add(a, -b, inner),
         "mul": lambda a, b: rounding.multiply(a, b, inner),
     }
-    function = functions.get(op.name, lambda a, b, c: rounding.fma(a, b, c, inner))
+    function: Callable[..., V] = functions.get(op.name, partial(rounding.fma, mode=inner))
     if ftz and op.name not in ("add", "sub"):  # a tiny sum is exact
         plain = function
 

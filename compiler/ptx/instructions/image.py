@@ -89,7 +89,15 @@ def _sample(op: Op) -> None:
     offsets = [_two(op, op.frame.elements(operand), S32) for operand in rest[skipped:]]
     packed = [across & 63 | (down & 63) << 8 for across, down in offsets]
     intrinsic = f"amdgcn.image.{'gather4' if gathers else 'sample'}.lz{'.o' * len(packed)}.2d"
-    arguments = f"i32 {channels}", *packed, x, y, _vector(descriptor), _vector(sampler), "i1 0, i32 0, i32 0"
+    arguments: list[V | str] = [
+        f"i32 {channels}",
+        *packed,
+        x,
+        y,
+        _vector(descriptor),
+        _vector(sampler),
+        "i1 0, i32 0, i32 0",
+    ]
     values = _elements(op.body.call("<4 x float>", intrinsic, *arguments), "float", 4)
     if result.element.name == "f16":
         values = split(joined([nearest_half(value) for value in values]), 4 // result.lanes)
@@ -138,7 +146,7 @@ def _surface(op: Op) -> None:
         position = [at.call("smin", extent - 1).call("smax", 0) for at, extent in zip(position, extents, strict=True)]
     words = max(size // 4, 1)
     moved = "float" if words == 1 else f"<{words} x float>"
-    arguments = f"i32 {(1 << words) - 1}", *position, _vector(descriptor), "i32 0, i32 0"
+    arguments: list[V | str] = [f"i32 {(1 << words) - 1}", *position, _vector(descriptor), "i32 0, i32 0"]
     if op.name == "suld":
         whole = op.body.call(moved, "amdgcn.image.load.2d", *arguments).cast("bitcast", f"i{32 * words}")
         _write(op, data, split(whole.resized(8 * size), count), kind)
