@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -25,16 +26,17 @@ KEYS = 4096
 _MOST_TRIED = 40
 _AS_GOOD = 1.02  # within this of the best, the estimate's order decides
 _WAVES_TO_HIDE_LATENCY = 2
+_Choice = TypeVar("_Choice")
 
 
 @dataclass(frozen=True)
-class Trial:
-    tiling: Tiling
+class Trial(Generic[_Choice]):
+    choice: _Choice
     cost: float  # modelled cycles for a row of queries, or measured microseconds
     waves_per_simd: float = _WAVES_TO_HIDE_LATENCY
 
 
-def best(trials: list[Trial]) -> Trial:
+def best(trials: list[Trial[_Choice]]) -> Trial[_Choice]:
     """The model cannot see latency, so it may not pay for its figure with occupancy."""
     enough = min(_WAVES_TO_HIDE_LATENCY, max(trial.waves_per_simd for trial in trials))
     allowed = [trial for trial in trials if trial.waves_per_simd >= enough]
@@ -50,7 +52,7 @@ def _without_spills(spec: TiledSpec, arch: Arch) -> Iterator[tuple[TiledSpec, by
             yield tiled, code
 
 
-def modelled_trials(spec: TiledSpec, arch: Arch, count: int) -> Iterator[Trial]:
+def modelled_trials(spec: TiledSpec, arch: Arch, count: int) -> Iterator[Trial[Tiling]]:
     for tiled, code in itertools.islice(_without_spills(spec, arch), count):
         waves = occupancy(CodeObject.parse(code).kernel(tiled.name), arch).waves_per_simd
         yield Trial(tiled.tiling_on(arch), modelled_cycles(tiled, arch), waves)
@@ -80,7 +82,7 @@ def _block_load(spec: TiledSpec, arch: Arch, keys: int) -> model.Load:
     return np.asarray(model.load_of(launch.counts, arch, 1.0 if isinstance(spec, Decode) else 0.0))
 
 
-def measured_trials(spec: TiledSpec, device: Device, count: int) -> Iterator[Trial]:
+def measured_trials(spec: TiledSpec, device: Device, count: int) -> Iterator[Trial[Tiling]]:
     from .device import time_spec
 
     for tiled, code in itertools.islice(_without_spills(spec, device.arch), count):

@@ -47,11 +47,11 @@ def tune(
         if not trials:
             raise ValueError(f"every tiling of {spec.name} spills registers on {target}")
         winner = best(trials)
-        tuning.update_table(path, {(target.family if family else target.name, spec.name): winner.tiling})
-        costs = {str(trial.tiling): round(trial.cost, 1) for trial in trials}
-        rows.append({"kernel": spec.name, "tiling": str(winner.tiling), "trials": costs})
+        tuning.update_table(path, {(target.family if family else target.name, spec.name): winner.choice})
+        costs = {str(trial.choice): round(trial.cost, 1) for trial in trials}
+        rows.append({"kernel": spec.name, "tiling": str(winner.choice), "trials": costs})
         if not as_json:
-            print(f"{spec.name}: {winner.tiling}, {winner.cost:.1f} {unit}", flush=True)
+            print(f"{spec.name}: {winner.choice}, {winner.cost:.1f} {unit}", flush=True)
     if as_json:
         print_json({"arch": target.name, "table": str(path), "unit": unit, "rows": rows})
     else:

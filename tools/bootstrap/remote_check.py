@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> None:
         first = bazel.remote("build", release)
         # This pool has no GPU, so its probe is pointed at the emulator.
         stand_in = f"--run_under=env GFXFORGE_PROBE_DEVICE=emulator:{options.arch}"
-        bazel.remote("test", options.test or f"//tests:probes/test_gemm_{options.arch}", stand_in)
+        bazel.remote("test", options.test or f"//tests:probes/test_card_{options.arch}", stand_in)
         executed = grid.executed()
         bazel.run("clean")
         second = bazel.remote("build", release)

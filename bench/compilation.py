@@ -1,0 +1,40 @@
+"""Measured seconds from a spec to a linked object, beside Triton's, in warm processes with empty caches."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ..compiler.dtypes import bf16
+from ..hardware.arch import Arch
+from ..kernels.dense import Dense
+from ..kernels.paged import Decode
+from ..kernels.spec import Spec
+from . import peer
+from .cases import Decoding, Prefill, half_for
+from .triton_objects import compile_all
+
+_CASES = (Prefill(64, True), Prefill(128, True), Decoding(64, False))
+
+
+def _spec(case: Prefill | Decoding, arch: Arch) -> Spec:
+    if isinstance(case, Prefill):
+        return Dense(arch.atom, half_for(arch), case.head_dim, case.head_dim)
+    return Decode(arch.atom, bf16, case.head_dim, case.cache(arch), bf16)
+
+
+def measure(arch: Arch) -> Iterator[dict[str, Any]]:
+    warming = Prefill(64, False)
+    requests = [peer.request(case, arch, peer.best_settings(case, arch)) for case in (warming, *_CASES)]
+    _spec(warming, arch).compile(arch)
+    for case, theirs in zip(_CASES, compile_all(requests, arch)[1:], strict=True):
+        start = time.perf_counter()
+        _spec(case, arch).compile(arch)
+        ours = time.perf_counter() - start
+        yield {
+            "case": str(case),
+            "arch": arch.name,
+            "ours": ours,
+            "peer": theirs.seconds,
+            "floor": None,
+            "unit": "seconds",
+        }

@@ -1,0 +1,103 @@
+"""Modelled cycles for our kernels, Triton's and the floor. Both sides run a sample of the same work, and are checked."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from .. import ops
+from ..compiler.dtypes import DType, bf16
+from ..golden import reference
+from ..golden.cases import Array, Draws, PagedCase
+from ..golden.compare import LIMITS, row_error
+from ..hardware.arch import Arch
+from ..kernels.dispatch import choose_paged
+from ..kernels.problems import PagedProblem
+from ..toolchain.inspection import occupancy
+from . import model, peer
+from .cases import CASES, Decoding, Prefill, half_for
+from .counting import Counted, counting_device
+from .triton_objects import compile_all
+
+_PREFILL_SAMPLES = 3  # a block's work is linear in its place, so the others lie between these
+_SEQUENCES = 2  # of a decode
+
+
+def _require_right(who: str, out: Array, want: reference.Reference, rows: int) -> None:
+    """The sample wrote at least that many rows."""
+    written = ~np.isnan(out.astype(np.float32)).all(axis=-1)
+    miss = row_error(out[written], want[written])
+    if written.sum() < rows or not miss.error <= LIMITS[out.dtype.name]:
+        raise ValueError(f"{who} gives wrong results: {written.sum()} rows were written, with {miss}")
+
+
+def _summary(launches: list[Counted], copies: int, case: Prefill | Decoding, arch: Arch) -> dict[str, Any]:
+    """Each launch stands for `copies` like it. Only the first reads from DRAM."""
+    cycles = 0.0
+    for launch in launches:
+        ids, works = zip(*sorted(launch.counts.workgroups.items()), strict=True)
+        everyone = np.arange(launch.workgroups)
+        moved = np.interp(everyone, ids, [work.global_bytes for work in works]).sum() * copies
+        share = min(1.0, case.unique_bytes / moved) if launch is launches[0] else 0.0
+        sampled = np.array([model.load_of(work, arch, share) for work in works])
+        loads = np.stack([np.interp(everyone, ids, unit) for unit in sampled.T], axis=1)
+        cycles += model.cycles(model.busiest_cu(list(loads) * copies, arch), arch)
+    first = launches[0]
+    resident = occupancy(first.info, arch, lanes=first.threads, shared_bytes=first.shared_bytes)
+    return {
+        "cycles": round(cycles),
+        "waves_per_simd": resident.waves_per_simd,
+        "spills": first.info.vgpr_spills,
+        "conflict_share": round(first.counts.lds_conflict_cycles / max(first.counts.lds_cycles, 1), 2),
+        "load_to_wait": first.counts.median_load_to_wait,
+    }
+
+
+@lru_cache(maxsize=8)
+def _prefill_work(case: Prefill, dtype: DType) -> tuple[Array, reference.Reference]:
+    q, k, v = tensors = Draws().normal(dtype, 3, 1, 1, case.length, case.head_dim)
+    return tensors, reference.attention(q, k, v, causal="top_left" if case.causal else None)
+
+
+def _prefill(case: Prefill, arch: Arch) -> Iterator[dict[str, Any]]:
+    device, ((q, k, v), want) = counting_device(arch), _prefill_work(case, half_for(arch))
+    device.samples = _PREFILL_SAMPLES
+    out = ops.attention(q, k, v, causal="top_left" if case.causal else None, device=device)
+    _require_right("gfxforge", out, want, 16 * _PREFILL_SAMPLES)
+    yield _summary(device.take_log(), case.heads, case, arch)
+    settings = peer.best_settings(case, arch)
+    (code,) = compile_all([peer.request(case, arch, settings)], arch)
+    _require_right("Triton", peer.run_prefill(code, settings, device, q, k, v), want, settings.rows * _PREFILL_SAMPLES)
+    yield _summary(device.take_log(), case.heads, case, arch)
+
+
+def _decode(case: Decoding, arch: Arch) -> Iterator[dict[str, Any]]:
+    device, copies = counting_device(arch), case.batch // _SEQUENCES
+    device.samples = None
+    sizes: dict[str, Any] = {"heads": case.heads, "kv_heads": case.kv_heads, "head_dim": case.head_dim}
+    sizes |= {"cache": case.cache(arch), "out": bf16, "page_size": case.page_size}
+    whole = {"sequences": case.batch, "tokens": case.batch, "q_len": 1, "kv_len": case.length}
+    segments = choose_paged(PagedProblem(dtype=bf16, head_dim_v=case.head_dim, **whole, **sizes), arch).segments  # type: ignore[arg-type]
+    batch = PagedCase.of(bf16, [1] * _SEQUENCES, [case.length] * _SEQUENCES, **sizes)
+    want, rows = batch.reference(), _SEQUENCES * case.heads
+    ops.unified_attention(out=batch.out, **batch.arguments, device=device, segments=segments)
+    _require_right("gfxforge", batch.out, want, rows)
+    yield _summary(device.take_log(), copies, case, arch)
+    requests = [peer.request(case, arch, peer.best_settings(case, arch)), peer.merge_request(case, segments)]
+    _require_right("Triton", peer.run_decode(compile_all(requests, arch), device, batch, segments), want, rows)
+    yield _summary(device.take_log()[: 1 + (segments > 1)], copies, case, arch)  # one segment would need no merge
+
+
+def measure(arch: Arch) -> Iterator[dict[str, Any]]:
+    for case in CASES:
+        ours, theirs = _prefill(case, arch) if isinstance(case, Prefill) else _decode(case, arch)
+        yield {
+            "case": str(case),
+            "arch": arch.name,
+            "ours": ours.pop("cycles"),
+            "peer": theirs.pop("cycles"),
+            "floor": round(model.floor(case.flops, case.unique_bytes, arch)),
+            "unit": "cycles, modelled",
+            **{name: f"{ours[name]:g} / {theirs[name]:g}" for name in ours},
+        }

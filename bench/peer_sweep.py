@@ -1,0 +1,55 @@
+"""Finds the peer's best settings, by the same model and the same rule as `gfxforge tune` finds ours."""
+
+import json
+from dataclasses import asdict
+
+from ..compiler.dtypes import bf16
+from ..golden.cases import Draws, PagedCase
+from ..hardware.arch import Arch
+from ..toolchain.code_object import CodeObject
+from ..toolchain.inspection import occupancy
+from ..toolchain.storage import write_atomically
+from . import model, peer
+from .cases import CASES, Decoding, Prefill, half_for
+from .counting import counting_device
+from .triton_objects import TritonObject, compile_all
+from .tune import KEYS, Trial, best
+
+
+def _load(case: Prefill | Decoding, arch: Arch, settings: peer.Settings, code: TritonObject, keys: int) -> model.Load:
+    device = counting_device(arch)
+    device.samples = 1
+    if isinstance(case, Prefill):
+        q, k, v = (
+            Draws().normal(half_for(arch), 1, 1, length, case.head_dim) for length in (settings.rows, keys, keys)
+        )
+        peer.run_prefill(code, settings, device, q, k, v)
+    else:
+        sizes = {"heads": case.heads, "kv_heads": case.kv_heads, "head_dim": case.head_dim}
+        peer.run_decode([code], device, PagedCase.of(bf16, [1], [keys], cache=case.cache(arch), **sizes), 1)  # type: ignore[arg-type]
+    return model.load_of(device.take_log()[0].counts, arch, isinstance(case, Decoding))
+
+
+def _best(case: Prefill | Decoding, arch: Arch) -> peer.Settings:
+    every = list(peer.all_settings(case))
+    trials, spilling = list[Trial[peer.Settings]](), list[Trial[peer.Settings]]()
+    for settings, code in zip(
+        every, compile_all([peer.request(case, arch, each) for each in every], arch), strict=True
+    ):
+        info = CodeObject.parse(code.hsaco).kernel(code.name)
+        if code.shared_bytes > arch.lds_bytes or (info.scratch_bytes and trials):
+            continue
+        short, longer = (_load(case, arch, settings, code, tiles * settings.keys) for tiles in (3, 4))
+        cycles = model.cycles(short + (longer - short) * (KEYS / settings.keys - 3), arch) / settings.rows
+        waves = occupancy(info, arch, lanes=code.threads, shared_bytes=code.shared_bytes).waves_per_simd
+        (spilling if info.scratch_bytes else trials).append(Trial(settings, cycles, waves))
+    return best(sorted(trials or spilling, key=lambda trial: trial.cost)).choice
+
+
+def sweep(arch: Arch) -> None:
+    """Rewrites the architecture's part of the stored sweeps."""
+    cases = {peer.sweep_key(case): case for case in reversed(CASES)}
+    found = {key: asdict(_best(case, arch)) for key, case in sorted(cases.items())}
+    stored = json.loads(peer.SWEEPS.read_bytes()) | {arch.name: found}
+    write_atomically(peer.SWEEPS, f"{json.dumps(stored, indent=1, sort_keys=True)}\n".encode())
+    peer.best_settings.cache_clear()
