@@ -48,7 +48,8 @@ def update_table(path: Path, changes: Table) -> None:
     """Keeps the other entries, also those that another process adds meanwhile."""
     from filelock import FileLock
 
-    cache_dir().mkdir(parents=True, exist_ok=True)
+    for folder in (cache_dir(), path.parent):
+        folder.mkdir(parents=True, exist_ok=True)
     with FileLock(cache_dir() / "tuning.lock"):
         _write_table(path, {**(read_table(path) if path.exists() else {}), **changes})
     users_table.cache_clear()
