@@ -1,0 +1,78 @@
+"""The cycle model, the tuner and the comparison with Triton."""
+
+# needs: triton
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from gfxforge.bench import model, modelled
+from gfxforge.bench.cases import Decoding, Prefill
+from gfxforge.bench.tune import Trial, best
+from gfxforge.cli.main import main
+from gfxforge.compiler.dtypes import f16
+from gfxforge.emulator import Work
+from gfxforge.hardware.arch import get_arch
+from gfxforge.kernels import tuning
+from gfxforge.kernels.dispatch import choose_dense
+from gfxforge.kernels.problems import DenseProblem
+
+RDNA3, CDNA3 = get_arch("gfx1100"), get_arch("gfx942")
+
+
+def test_each_unit_at_its_rate():
+    work = Work(by_unit=Counter(valu=6, trans=1), matrix_flops=5120, lds_cycles=3, global_read_bytes=64)
+    assert model.load_of(work, RDNA3, 0.5).tolist() == [10, 5, 3, 32 / 4 + 32 / 32]
+
+
+def test_matrix_and_vector_work_add_only_where_they_cannot_overlap():
+    load = np.array([10.0, 5, 12, 1])
+    assert (model.cycles(load, RDNA3), model.cycles(load, CDNA3)) == (15, 12)
+
+
+def test_the_busiest_cu_counts():
+    workgroups = [np.array([size, 0.0, 0, 0]) for size in [1] * 95 + [3] * 97]
+    assert model.busiest_cu(workgroups, RDNA3)[0] == 6
+
+
+def test_occupancy_is_not_traded_for_a_better_figure():
+    assert best([Trial("crowded", 1.0, 1), Trial("early", 2.01, 2), Trial("late", 2.0, 4)]).choice == "early"
+
+
+def test_both_sides_are_run_checked_and_above_the_floor(monkeypatch):
+    monkeypatch.setattr(modelled, "CASES", [Prefill(64, True, heads=304, length=1024), Decoding(2, True, length=512)])
+    for row in modelled.measure(CDNA3):
+        assert row["floor"] <= min(row["ours"], row["peer"])
+
+
+def test_tune_writes_a_table_that_dispatch_follows(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("GFXFORGE_HOME", str(tmp_path / "new"))
+    name = "attention_mfma_f16_d64"
+    assert main(["tune", "--arch", "gfx90a", "--kernel", name, "--candidates", "2", "--json"]) == 0
+    (row,) = json.loads(capsys.readouterr().out)["rows"]
+    assert row["trials"][row["tiling"]] <= 1.02 * min(row["trials"].values())
+    saved = tuning.users_path().read_text().replace(row["tiling"], "16X32x2x1x1x1").replace("\n", "\r\n")
+    tuning.users_path().write_text("\ufeff" + saved)
+    sizes = dict.fromkeys(["heads", "kv_heads", "q_len", "kv_len", "sequences", "head_dim", "head_dim_v"], 64)
+    try:
+        assert choose_dense(DenseProblem(dtype=f16, **sizes), get_arch("gfx90a")).spec.name == f"{name}_t16x32x2x1x1x1"
+    finally:
+        tuning.users_table.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"format_version": 2, "tilings": {}}', "format_version is 2"),
+        ('{"format_version": 1}', "lacks 'tilings'"),
+        ('{"format_version": 1, "tilings": {"gfx942": {"a": "big"}}}', "'big' is no tiling"),
+        ("{", "cannot read the tuning table"),
+    ],
+)
+def test_a_bad_table_is_named_and_left_alone(tmp_path, capsys, text, cause):
+    (tmp_path / "table.json").write_text(text)
+    assert main(["tune", "--arch", "gfx942", "--table", str(tmp_path / "table.json")]) == 2
+    assert cause in capsys.readouterr().err
+    assert (tmp_path / "table.json").read_text() == text

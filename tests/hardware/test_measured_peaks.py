@@ -1,0 +1,23 @@
+"""The estimate, against the peaks that bench/training_memory.py measured on an H100."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from gfxforge.hardware import TrainingConfig
+from gfxforge.hardware.memory import Step, estimate_memory
+from gfxforge.hardware.model_config import read_model_config
+
+DATA = Path(__file__).parent / "data"
+MODELS = json.loads((DATA / "models.json").read_text())
+RUNS = [json.loads(line) for line in (DATA / "peaks.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run["model"])
+def test_the_estimate_is_within_15_percent(run):
+    config = TrainingConfig(run["adapter"], run["lora_r"], lora_dropout=run["lora_dropout"])
+    step = Step(run["precision"], run["attention"], run["seq_len"], run["micro_batch"], run["checkpointing"])
+    assert estimate_memory(read_model_config(MODELS[run["model"]]), config, step).peak == pytest.approx(
+        run["peak"], rel=0.15
+    )
