@@ -13,7 +13,13 @@ from . import peer
 from .cases import Decoding, Prefill, half_for
 from .triton_objects import compile_all
 
-_CASES = (Prefill(64, True), Prefill(128, True), Decoding(64, False))
+# The first only warms each side up.
+_CASES: tuple[Prefill | Decoding, ...] = (
+    Prefill(64, False),
+    Prefill(64, True),
+    Prefill(128, True),
+    Decoding(64, False),
+)
 
 
 def _spec(case: Prefill | Decoding, arch: Arch) -> Spec:
@@ -23,10 +29,9 @@ def _spec(case: Prefill | Decoding, arch: Arch) -> Spec:
 
 
 def measure(arch: Arch) -> Iterator[dict[str, Any]]:
-    warming = Prefill(64, False)
-    requests = [peer.request(case, arch, peer.best_settings(case, arch)) for case in (warming, *_CASES)]
-    _spec(warming, arch).compile(arch)
-    for case, theirs in zip(_CASES, compile_all(requests, arch)[1:], strict=True):
+    requests = [peer.request(case, arch, peer.best_settings(case, arch)) for case in _CASES]
+    _spec(_CASES[0], arch).compile(arch)
+    for case, theirs in zip(_CASES[1:], compile_all(requests, arch)[1:], strict=True):
         start = time.perf_counter()
         _spec(case, arch).compile(arch)
         ours = time.perf_counter() - start

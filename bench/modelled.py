@@ -1,4 +1,4 @@
-"""Modelled cycles for our kernels, Triton's and the floor. Both sides run a sample of the same work, and are checked."""
+"""Modelled cycles for our kernels, Triton's and the floor. Both sides run a checked sample of the same work."""
 
 from collections.abc import Iterator
 from functools import lru_cache

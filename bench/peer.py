@@ -90,7 +90,7 @@ def run_decode(codes: list[TritonObject], device: Device, batch: PagedCase, segm
     scalars = np.int32(table.shape[1]), np.float32(given["softmax_scale"] * k_descale), np.float32(v_descale)
     tensors = given["q"], given["k"], given["v"], partials, statistics, given["seqused_k"], table
     codes[0].launch(device, (given["k"].shape[2], sequences, segments), *tensors, *scalars)
-    out = np.full_like(given["q"], np.nan)
+    out: Array = np.full_like(given["q"], np.nan)
     for merge in codes[1:]:
         merge.launch(device, sequences * heads, partials, statistics, out, np.int32(segments))
     return out

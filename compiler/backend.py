@@ -10,6 +10,7 @@ from ..hardware.arch import Arch
 from ..toolchain.llvm import TRIPLE, assemble, disassemble, link
 from .hazards import find_hazards, has_hazards, pad_hazards
 from .high_registers import SELECT, mended, misnamed
+from .isolation import isolated
 
 _PTX_TRIPLE = "nvptx64-nvidia-cuda"
 _PTX_VERSION = "+ptx84"  # CUDA 12.4, the oldest driver that the CUDA device takes
@@ -109,15 +110,21 @@ class Compiled:
 
 
 def compile_ir(
-    ir: str, arch: Arch, *, wave_size: int | None = None, optimise: Optimise = True, features: str = ""
+    ir: str,
+    arch: Arch,
+    *,
+    wave_size: int | None = None,
+    optimise: Optimise = True,
+    features: str = "",
+    isolate: bool = False,
 ) -> Compiled:
     """Compiles IR that has no triple or data layout of its own. The same input always gives the same bytes.
 
     `features` are LLVM's, such as `+cumode`. LLVM ends the process on inline assembly and on an intrinsic that `arch`
-    cannot select, so callers check capabilities first.
+    cannot select, so callers check capabilities first. With `isolate`, that is a ValueError instead.
     """
     job = _Job(ir, arch, require_wave_size(arch, wave_size), optimise, features)
-    return Compiled(job.binary(), job)
+    return Compiled(isolated(job.binary) if isolate else job.binary(), job)
 
 
 def require_wave_size(arch: Arch, wave_size: int | None) -> int:

@@ -29,7 +29,7 @@ class Work:
     lds_cycles: int = 0
     lds_conflict_cycles: int = 0  # the part of `lds_cycles` that bank conflicts add
     lds_bytes: int = 0
-    global_read_bytes: int = 0  # by active lanes and scalar loads, re-reads included
+    global_read_bytes: int = 0  # by vector and scalar loads, re-reads included
     global_written_bytes: int = 0
 
     @property
@@ -123,7 +123,11 @@ class Tally:
         self._by_wave["lds_bytes"] += size
 
     def traffic(self, addresses: Array, active: Array, size: int, written: bool) -> None:
-        self._by_wave["global_written_bytes" if written else "global_read_bytes"] += active.sum(axis=1) * size
+        """`addresses` are those of the active lanes. Lanes of one wave that name the same one make one access."""
+        by_lane = np.full(active.shape, -1)
+        by_lane[active] = addresses
+        distinct = np.count_nonzero(np.diff(np.sort(by_lane), prepend=-1), axis=1)
+        self._by_wave["global_written_bytes" if written else "global_read_bytes"] += distinct * size
         (self._written if written else self._read).touch(addresses, size)
 
     def end(self, workgroups: Sequence[int], waves_per_group: int) -> None:

@@ -67,9 +67,10 @@ class TiledSpec(MatrixSpec):
 
     def tuned_by_user(self, arch: Arch) -> Self:
         """With the tiling that `gfxforge tune` found on this machine, if it found another than the shipped one."""
+        self.check(arch)
         table = tuning.users_table()
         tiling = table.get((arch.name, self.name)) or table.get((arch.family, self.name))
-        return self if tiling in (None, self.tiling_on(arch)) else replace(self, tiling=tiling)
+        return self if tiling is None or tiling == self.tiling_on(arch) else replace(self, tiling=tiling)
 
 
 @cache

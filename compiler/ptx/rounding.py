@@ -126,9 +126,10 @@ def nearest_half(x: V) -> V:
     """Every conversion from f32 to f16 comes through here.
 
     Without the fence, LLVM folds it and the arithmetic before it into `v_fma_mixlo_f16`, which rounds once where PTX
-    rounds twice.
+    rounds twice. `softwqm` is a plain copy in a compute kernel, and serves as the fence: LLVM 22 cannot compile its own
+    `arithmetic.fence` on a value that the whole wave shares.
     """
-    return x.call("arithmetic.fence").cast("fptrunc", "half")
+    return x.call("amdgcn.softwqm").cast("fptrunc", "half")
 
 
 def widened(x: V, name: str) -> V:

@@ -37,7 +37,7 @@ class Translation:
     def compiled(self) -> "Compiled":
         from ..backend import compile_ir
 
-        return compile_ir(self.ir, self.arch, wave_size=self.wave_size, features=_MODES[self.mode])
+        return compile_ir(self.ir, self.arch, wave_size=self.wave_size, features=_MODES[self.mode], isolate=True)
 
     @property
     def binary(self) -> bytes:

@@ -20,11 +20,9 @@ _KEYS = {
 _BUILD = """
 load("@gfxforge//:defs.bzl", "hsaco_group", "ptx_kernels")
 
-FILES = {files}
+{calls}
 
-[ptx_kernels(name = name, **arguments) for name, arguments in FILES.items()]
-
-hsaco_group(name = "allowed", members = FILES.keys(), visibility = ["//visibility:public"])
+hsaco_group(name = "allowed", members = {names}, visibility = ["//visibility:public"])
 """
 
 def _existing(ctx, path, kind):
@@ -79,7 +77,8 @@ def _user_ptx_impl(ctx):
         if name in files:
             fail("{} and {} would have one name in the zip".format(files[name]["src"].removeprefix("files/"), file))
         files[name] = row | links
-    ctx.file("BUILD", _BUILD.format(files = files))
+    calls = ["ptx_kernels(name = {}, **{})".format(repr(name), repr(row)) for name, row in files.items()]
+    ctx.file("BUILD", _BUILD.format(calls = "\n".join(calls), names = repr(files.keys())))
 
 user_ptx = repository_rule(
     _user_ptx_impl,

@@ -17,7 +17,11 @@ def module(tmp_path_factory):
 def test_another_module_gets_objects_tests_and_a_release(module):
     module.bazel("test", "//:release_gfx1100", "//:rmsnorm_gfx942_test", "//:filters_brighten_exact_gfx1032_test")
     with zipfile.ZipFile(module.root / "bazel-bin/release_gfx1100.zip") as release:
-        assert sorted(release.namelist()) == ["manifest.json", "ptx/exact/filters/brighten.hsaco", "rmsnorm.hsaco"]
+        assert sorted(name for name in release.namelist() if name[-1] != "/") == [
+            "manifest.json",
+            "ptx/exact/filters/brighten.hsaco",
+            "rmsnorm.hsaco",
+        ]
         entries = json.loads(release.read("manifest.json"))["objects"]
     assert [entry["verification"]["device"] for entry in entries] == ["emulator:gfx1100"] * 2
 

@@ -73,3 +73,13 @@ def test_nvidia_gets_ptx_that_its_driver_can_compile(capability, target):
     assert compiled.asm == compiled.binary.decode()
     assert f".target {target}\n" in compiled.asm
     assert ".entry store(" in compiled.asm
+
+
+def test_an_isolated_abort_is_an_error():
+    ir = """define amdgpu_kernel void @k(ptr %p, float %x) {
+      %y = call float @llvm.amdgcn.cvt.f32.fp8(i32 1, i32 0)
+      store float %y, ptr %p
+      ret void
+    }"""
+    with pytest.raises(ValueError, match=r"LLVM failed: .*Cannot select"):
+        compile_ir(ir, get_arch("gfx1030"), isolate=True)

@@ -12,10 +12,11 @@ from gfxforge.bench.triton_objects import OLDER_TRITON, Request, compile_all
 from gfxforge.golden import compare, reference
 from gfxforge.hardware.arch import FAMILY_SAMPLES, get_arch
 from gfxforge.runtime import open_device
+from tests.emulator import triton_kernels
 
 os.environ[OLDER_TRITON] = os.environ["GFXFORGE_TEST_TRITON36"]
 
-KERNELS = "tests.emulator.triton_kernels"  # from tests.emulator import triton_kernels
+KERNELS = triton_kernels.__name__
 TYPES = {
     "fp16": np.float16,
     "bf16": bfloat16,

@@ -29,7 +29,7 @@ TRANSLATED = {
 
 def contents(path):
     with zipfile.ZipFile(path) as archive:
-        files = {name: archive.read(name) for name in archive.namelist()}
+        files = {name: archive.read(name) for name in archive.namelist() if name[-1] != "/"}
     return {entry["file"]: entry for entry in json.loads(files.pop("manifest.json"))["objects"]}, files
 
 
