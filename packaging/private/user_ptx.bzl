@@ -77,7 +77,10 @@ def _user_ptx_impl(ctx):
         if name in files:
             fail("{} and {} would have one name in the zip".format(files[name]["src"].removeprefix("files/"), file))
         files[name] = row | links
-    calls = ["ptx_kernels(name = {}, **{})".format(repr(name), repr(row)) for name, row in files.items()]
+    calls = [
+        "ptx_kernels(name = {}, {})".format(repr(name), ", ".join(["{} = {}".format(key, repr(row[key])) for key in row]))
+        for name, row in files.items()
+    ]
     ctx.file("BUILD", _BUILD.format(calls = "\n".join(calls), names = repr(files.keys())))
 
 user_ptx = repository_rule(
