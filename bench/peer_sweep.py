@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from functools import partial
 
 from ..compiler.dtypes import bf16
 from ..golden.cases import Draws, PagedCase
@@ -13,7 +14,7 @@ from . import model, peer
 from .cases import CASES, Decoding, Prefill, half_for
 from .counting import counting_device
 from .triton_objects import TritonObject, compile_all
-from .tune import KEYS, Trial, best
+from .tune import Trial, best, cost
 
 
 def _load(case: Prefill | Decoding, arch: Arch, settings: peer.Settings, code: TritonObject, keys: int) -> model.Load:
@@ -39,8 +40,8 @@ def _best(case: Prefill | Decoding, arch: Arch) -> peer.Settings:
         info = CodeObject.parse(code.hsaco).kernel(code.name)
         if code.shared_bytes > arch.lds_bytes or (info.scratch_bytes and trials):
             continue
-        short, longer = (_load(case, arch, settings, code, tiles * settings.keys) for tiles in (3, 4))
-        cycles = model.cycles(short + (longer - short) * (KEYS / settings.keys - 3), arch) / settings.rows
+        rows = settings.rows if isinstance(case, Prefill) else None
+        cycles = cost(partial(_load, case, arch, settings, code), rows, settings.keys, arch)
         waves = occupancy(info, arch, lanes=code.threads, shared_bytes=code.shared_bytes).waves_per_simd
         (spilling if info.scratch_bytes else trials).append(Trial(settings, cycles, waves))
     return best(sorted(trials or spilling, key=lambda trial: trial.cost)).choice

@@ -1,8 +1,10 @@
 """Searches a kernel's tilings: by the cycle model for an architecture, or by the clock on a GPU."""
 
 import itertools
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -14,7 +16,7 @@ from ..hardware.arch import Arch
 from ..kernels.dense import Dense
 from ..kernels.paged import Decode, Paged
 from ..kernels.tiled import TiledSpec
-from ..kernels.tiling import Tiling
+from ..kernels.tiling import PREFILL_HEADS, PREFILL_TOKENS, Tiling
 from ..runtime import Device
 from ..runtime.objects import find_object
 from ..toolchain.code_object import CodeObject
@@ -22,7 +24,8 @@ from ..toolchain.inspection import occupancy
 from . import model
 from .counting import counting_device
 
-KEYS = 4096
+KEYS = PREFILL_TOKENS
+_SHORT_SEGMENT = 128
 _MOST_TRIED = 40
 _AS_GOOD = 1.02  # within this of the best, the estimate's order decides
 _WAVES_TO_HIDE_LATENCY = 2
@@ -32,7 +35,7 @@ _Choice = TypeVar("_Choice")
 @dataclass(frozen=True)
 class Trial(Generic[_Choice]):
     choice: _Choice
-    cost: float  # modelled cycles for a row of queries, or measured microseconds
+    cost: float  # modelled cycles, or measured microseconds
     waves_per_simd: float = _WAVES_TO_HIDE_LATENCY
 
 
@@ -59,10 +62,28 @@ def modelled_trials(spec: TiledSpec, arch: Arch, count: int) -> Iterator[Trial[T
 
 
 def modelled_cycles(spec: TiledSpec, arch: Arch) -> float:
-    """A CU's cycles for one row of queries over KEYS keys. They grow linearly, so two short runs tell."""
     tiling = spec.tiling_on(arch)
-    short, longer = (_block_load(spec, arch, tiles * tiling.block_keys) for tiles in (2, 3))
-    return model.cycles(short + (longer - short) * (KEYS / tiling.block_keys - 2), arch) / tiling.block_rows
+    rows = None if isinstance(spec, Decode) else tiling.block_rows
+    return cost(partial(_block_load, spec, arch), rows, tiling.block_keys, arch)
+
+
+def cost(block_load: Callable[[int], model.Load], rows: int | None, tile: int, arch: Arch) -> float:
+    """The geometric mean of two cases: a prefill with and without the causal mask, or a short and a long segment.
+
+    `block_load` runs one block over that many keys. `rows` are a prefill's block's, and `tile` the keys of a step.
+    """
+    two, three = (block_load(tiles * tile) for tiles in (2, 3))
+
+    def load(keys: int) -> model.Load:
+        return two + (three - two) * (keys / tile - 2)  # it grows linearly, so two short runs tell
+
+    if rows is None:
+        cases = [load(keys) for keys in (_SHORT_SEGMENT, KEYS)]
+    else:
+        ends = range(rows, KEYS + 1, rows)
+        blocks = [load(KEYS)] * len(ends), [load(end) for end in ends]
+        cases = [model.busiest_cu(each * PREFILL_HEADS, arch) for each in blocks]
+    return math.sqrt(math.prod(model.cycles(case, arch) for case in cases))
 
 
 def _block_load(spec: TiledSpec, arch: Arch, keys: int) -> model.Load:

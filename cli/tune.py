@@ -38,7 +38,7 @@ def tune(
     specs = [spec for spec in map(spec_named, kernel or release_names(target)) if isinstance(spec, TiledSpec)]
     if len(specs) < len(kernel or ()):
         raise ValueError("only the attention, paged and decode kernels have tilings")
-    path, unit = table or tuning.users_path(), "microseconds, measured" if gpu else "cycles a row, modelled"
+    path, unit = table or tuning.users_path(), "microseconds, measured" if gpu else "cycles, modelled"
     tuning.update_table(path, {})  # a table that cannot be read or written should fail before the search
     rows = []
     for spec in (replace(spec, tiling=None) for spec in specs):

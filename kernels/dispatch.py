@@ -12,12 +12,13 @@ from .reduce import Reduce
 from .scalar import Scalar
 from .spec import Launch, Spec, require_one_of
 from .tiled import TiledSpec
-from .tiling import DECODE_ROWS
+from .tiling import DECODE_ROWS, Tiling
 
 KERNELS = ("decode", "paged", "scalar")
 MOST_SEGMENTS = 64
 _WORKGROUPS_PER_CU = 4
 _WAVES_PER_CU = 8  # that many tiles in flight hide the latency of memory
+_KEYS_A_SEGMENT_COSTS = 32  # reading its queries, and writing and merging its result
 _SHORTEST_SEGMENT = 128  # keys; below that, merging costs more than splitting gains
 
 
@@ -91,7 +92,7 @@ def choose_paged(
     if isinstance(spec, Scalar):
         return Choice((Launch.of(spec, arch, problem.heads, problem.tokens),), reason, lost)
     tiling = spec.tiling_on(arch)
-    segments = segments or (_segments(problem, arch, tiling.waves) if isinstance(spec, Decode) else 1)
+    segments = segments or (_segments(problem, arch, tiling) if isinstance(spec, Decode) else 1)
     blocks = problem.tokens * problem.ratio // tiling.block_rows + problem.sequences
     launches = [Launch.of(spec, arch, problem.kv_heads * tiling.parts, blocks, segments)]
     if segments > 1:
@@ -136,9 +137,15 @@ def _visible_keys(problem: PagedProblem) -> int:
     return problem.kv_len if problem.window is None else min(problem.kv_len, problem.window + DECODE_ROWS)
 
 
-def _segments(problem: PagedProblem, arch: Arch, waves: int) -> int:
-    """As many as fill the chip, while each keeps enough keys to be worth merging."""
+def _segments(problem: PagedProblem, arch: Arch, tiling: Tiling) -> int:
+    """About as many as fill the chip, and of those counts the one that leaves the busiest CU the fewest keys."""
     workgroups = problem.kv_heads * max(problem.sequences, _ceil(problem.tokens * problem.ratio, DECODE_ROWS), 1)
-    affordable = _visible_keys(problem) // _SHORTEST_SEGMENT
-    wanted = max(1, round(_WAVES_PER_CU * arch.cus / (workgroups * waves)))
-    return 1 if affordable <= 2 else min(wanted, affordable, MOST_SEGMENTS)
+    keys = _visible_keys(problem)
+    most = min(keys // _SHORTEST_SEGMENT, MOST_SEGMENTS) if keys > 2 * _SHORTEST_SEGMENT else 1
+    wanted = min(max(1, round(_WAVES_PER_CU * arch.cus / (workgroups * tiling.waves))), most)
+
+    def busiest(segments: int) -> int:
+        share = _ceil(keys, segments * tiling.block_keys) * tiling.block_keys
+        return _ceil(workgroups * segments, arch.cus) * (share + _KEYS_A_SEGMENT_COSTS)
+
+    return min(range(wanted, min(2 * wanted + 2, most) + 1), key=busiest)

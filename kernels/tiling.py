@@ -10,6 +10,7 @@ from ..compiler.layout import is_power_of_two
 from ..hardware.arch import Arch
 
 DECODE_ROWS = 16
+PREFILL_HEADS, PREFILL_TOKENS = 32, 4096  # what tilings are chosen for
 _LDS_PADDING = 1.07
 _SPARE_REGISTERS = 56  # for addresses, the row statistics and the operands on their way from LDS
 
@@ -152,6 +153,8 @@ def ranked(shape: Shape, arch: Arch, tilings: list[Tiling]) -> list[Tiling]:
         resident = min(arch.vgpr_file // registers, arch.lds_bytes_per_cu // lds * tiling.waves / arch.simds_per_cu)
         # With fewer than two waves on a SIMD, nothing runs while one waits.
         idle = max(1.0, 2 / max(resident, 0.25)) ** 0.5
+        # Under a causal mask, the longest block holds the chip up unless each CU has two or more.
+        idle *= max(1.0, 2 * arch.cus * tiling.block_rows / (PREFILL_HEADS * PREFILL_TOKENS))
         return max(0, registers - register_budget(tiling, arch)), cost_estimate(shape, tiling, arch) * idle
 
     return sorted(fitting, key=rank)
