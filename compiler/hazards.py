@@ -5,7 +5,7 @@ does not hold back one that touches its registers. Only other vector instruction
 instructions do not. No functional emulator sees this.
 
 The rules are those of llvm-project pull requests 149865 (WMMA) and 149024 (transcendentals), with what was mended
-after LLVM 22: dual-issue pairs (183573), transcendentals after a WMMA (186269) and a WMMA's C operand (issue 222932).
+after LLVM 22: dual-issue pairs (183573), transcendentals after a WMMA (186269) and a WMMA's C operand (222932).
 """
 
 import re

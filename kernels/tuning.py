@@ -33,7 +33,7 @@ def read_table(path: Path) -> Table:
     try:
         stored = json.loads(path.read_bytes())
         if stored["format_version"] != FORMAT_VERSION:
-            raise ValueError(f"its format_version is {stored['format_version']}, and we read {FORMAT_VERSION}")
+            raise ValueError(f"its format_version is {stored['format_version']!r}, and we read {FORMAT_VERSION}")
         return {
             (target.strip().lower(), name.strip().lower()): parse_tiling(tiling.strip().lower())
             for target, tilings in stored["tilings"].items()

@@ -66,6 +66,7 @@ def test_tune_writes_a_table_that_dispatch_follows(tmp_path, monkeypatch, capsys
     ("text", "cause"),
     [
         ('{"format_version": 2, "tilings": {}}', "format_version is 2"),
+        ('{"format_version": "1", "tilings": {}}', "format_version is '1'"),
         ('{"format_version": 1}', "lacks 'tilings'"),
         ('{"format_version": 1, "tilings": {"gfx942": {"a": "big"}}}', "'big' is no tiling"),
         ("{", "cannot read the tuning table"),
