@@ -18,12 +18,10 @@ def isolated(work: Callable[[], bytes]) -> bytes:
         if child == 0:
             try:
                 os.dup2(log.fileno(), 2)
-                outcome: bytes | Exception
                 try:
-                    outcome = work()
+                    pickle.dump(work(), result)
                 except Exception as error:
-                    outcome = error
-                pickle.dump(outcome, result)
+                    pickle.dump(error, result)
                 result.flush()
                 os._exit(0)
             finally:
@@ -33,7 +31,7 @@ def isolated(work: Callable[[], bytes]) -> bytes:
             file.seek(0)
         if failed:
             raise ValueError(f"LLVM failed: {log.read(500).decode(errors='replace').strip() or 'it crashed'}")
-        outcome = pickle.load(result)
+        outcome: bytes | Exception = pickle.load(result)
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
