@@ -1,6 +1,7 @@
 """Modelled cycles for our kernels, Triton's and the floor. Both sides run a checked sample of the same work."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -73,12 +74,13 @@ def _prefill(case: Prefill, arch: Arch) -> Iterator[dict[str, Any]]:
 
 
 def _decode(case: Decoding, arch: Arch) -> Iterator[dict[str, Any]]:
-    device, copies = counting_device(arch), case.batch // _SEQUENCES
+    copies = case.batch // _SEQUENCES
+    device = counting_device(replace(arch, cus=arch.cus // copies))  # so that the merge is launched as for them all
     device.samples = None
     sizes: dict[str, Any] = {"heads": case.heads, "kv_heads": case.kv_heads, "head_dim": case.head_dim}
     sizes |= {"cache": case.cache(arch), "out": bf16, "page_size": case.page_size}
-    whole = {"sequences": case.batch, "tokens": case.batch, "q_len": 1, "kv_len": case.length}
-    segments = choose_paged(PagedProblem(dtype=bf16, head_dim_v=case.head_dim, **whole, **sizes), arch).segments  # type: ignore[arg-type]
+    whole: dict[str, Any] = {"sequences": case.batch, "tokens": case.batch, "q_len": 1, "kv_len": case.length}
+    segments = choose_paged(PagedProblem(dtype=bf16, head_dim_v=case.head_dim, **whole, **sizes), arch).segments
     batch = PagedCase.of(bf16, [1] * _SEQUENCES, [case.length] * _SEQUENCES, **sizes)
     want, rows = batch.reference(), _SEQUENCES * case.heads
     ops.unified_attention(out=batch.out, **batch.arguments, device=device, segments=segments)

@@ -18,6 +18,7 @@ from .triton_objects import Request, TritonObject
 
 SWEEPS = Path(__file__).with_name("peer_sweeps.json")
 _KERNELS = f"{__package__}.triton_kernels"
+_LARGEST_SCORE_TILE = 2048  # of one warp
 _TYPES = {"f16": "fp16", "bf16": "bf16", "e4m3": "fp8e4nv", "e4m3fnuz": "fp8e4b8"}
 
 
@@ -31,9 +32,13 @@ class Settings:
 
 def all_settings(case: Prefill | Decoding) -> Iterator[Settings]:
     if isinstance(case, Decoding):
-        return (Settings(16, *each) for each in product((32, 64), (1, 2, 4), (1, 2)) if each[1] * 16 <= each[0])
-    shapes = (64, 4), (128, 4), (128, 8), (256, 8)
-    return (Settings(rows, keys, warps, stages) for (rows, warps), keys, stages in product(shapes, (32, 64), (1, 2)))
+        return (Settings(16, *each) for each in product((16, 32, 64), (1, 2, 4), (1, 2)))
+    shapes = (32, 2), (32, 4), (64, 4), (64, 8), (128, 4), (128, 8), (256, 8)
+    return (
+        Settings(rows, keys, warps, stages)
+        for (rows, warps), keys, stages in product(shapes, (16, 32, 64, 128), (1, 2))
+        if rows * keys <= _LARGEST_SCORE_TILE * warps
+    )
 
 
 def sweep_key(case: Prefill | Decoding) -> str:

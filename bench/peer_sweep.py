@@ -3,32 +3,32 @@
 import json
 from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 from ..compiler.dtypes import bf16
-from ..golden.cases import Draws, PagedCase
+from ..emulator import Work
+from ..golden.cases import PagedCase
 from ..hardware.arch import Arch
 from ..toolchain.code_object import CodeObject
 from ..toolchain.inspection import occupancy
 from ..toolchain.storage import write_atomically
-from . import model, peer
+from . import peer
 from .cases import CASES, Decoding, Prefill, half_for
 from .counting import counting_device
 from .triton_objects import TritonObject, compile_all
-from .tune import Trial, best, cost
+from .tune import Trial, best, cost, prefill_inputs
 
 
-def _load(case: Prefill | Decoding, arch: Arch, settings: peer.Settings, code: TritonObject, keys: int) -> model.Load:
+def _work(case: Prefill | Decoding, arch: Arch, settings: peer.Settings, code: TritonObject, keys: int) -> Work:
     device = counting_device(arch)
     device.samples = 1
     if isinstance(case, Prefill):
-        q, k, v = (
-            Draws().normal(half_for(arch), 1, 1, length, case.head_dim) for length in (settings.rows, keys, keys)
-        )
+        q, k, v = prefill_inputs(half_for(arch), settings.rows, keys, case.head_dim, case.head_dim)
         peer.run_prefill(code, settings, device, q, k, v)
     else:
-        sizes = {"heads": case.heads, "kv_heads": case.kv_heads, "head_dim": case.head_dim}
-        peer.run_decode([code], device, PagedCase.of(bf16, [1], [keys], cache=case.cache(arch), **sizes), 1)  # type: ignore[arg-type]
-    return model.load_of(device.take_log()[0].counts, arch, isinstance(case, Decoding))
+        sizes: dict[str, Any] = {"heads": case.heads, "kv_heads": case.kv_heads, "head_dim": case.head_dim}
+        peer.run_decode([code], device, PagedCase.of(bf16, [1], [keys], cache=case.cache(arch), **sizes), 1)
+    return device.take_log()[0].counts
 
 
 def _best(case: Prefill | Decoding, arch: Arch) -> peer.Settings:
@@ -41,7 +41,7 @@ def _best(case: Prefill | Decoding, arch: Arch) -> peer.Settings:
         if code.shared_bytes > arch.lds_bytes or (info.scratch_bytes and trials):
             continue
         rows = settings.rows if isinstance(case, Prefill) else None
-        cycles = cost(partial(_load, case, arch, settings, code), rows, settings.keys, arch)
+        cycles = cost(partial(_work, case, arch, settings, code), rows, settings.keys, arch)
         waves = occupancy(info, arch, lanes=code.threads, shared_bytes=code.shared_bytes).waves_per_simd
         (spilling if info.scratch_bytes else trials).append(Trial(settings, cycles, waves))
     return best(sorted(trials or spilling, key=lambda trial: trial.cost)).choice

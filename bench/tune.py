@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar
-
-import numpy as np
+from operator import attrgetter
+from typing import Any, Generic, TypeVar
 
 from .. import ops
-from ..golden.cases import Draws, PagedCase
+from ..compiler.dtypes import DType
+from ..emulator import Work
+from ..golden.cases import Array, Draws, PagedCase
 from ..golden.checks import check_object
 from ..hardware.arch import Arch
 from ..kernels.dense import Dense
@@ -27,7 +28,7 @@ from .counting import counting_device
 KEYS = PREFILL_TOKENS
 _SHORT_SEGMENT = 128
 _MOST_TRIED = 40
-_AS_GOOD = 1.02  # within this of the best, the estimate's order decides
+_AS_GOOD = 1.01  # within this of the best, the estimate's order decides
 _WAVES_TO_HIDE_LATENCY = 2
 _Choice = TypeVar("_Choice")
 
@@ -64,43 +65,54 @@ def modelled_trials(spec: TiledSpec, arch: Arch, count: int) -> Iterator[Trial[T
 def modelled_cycles(spec: TiledSpec, arch: Arch) -> float:
     tiling = spec.tiling_on(arch)
     rows = None if isinstance(spec, Decode) else tiling.block_rows
-    return cost(partial(_block_load, spec, arch), rows, tiling.block_keys, arch)
+    return cost(partial(_block_work, spec, arch), rows, tiling.block_keys, arch)
 
 
-def cost(block_load: Callable[[int], model.Load], rows: int | None, tile: int, arch: Arch) -> float:
+def cost(block_work: Callable[[int], Work], rows: int | None, tile: int, arch: Arch) -> float:
     """The geometric mean of two cases: a prefill with and without the causal mask, or a short and a long segment.
 
-    `block_load` runs one block over that many keys. `rows` are a prefill's block's, and `tile` the keys of a step.
+    `block_work` runs one block over that many keys. `rows` are a prefill's block's, and `tile` the keys of a step.
     """
-    two, three = (block_load(tiles * tile) for tiles in (2, 3))
+    two, three = (block_work(tiles * tile) for tiles in (2, 3))
 
-    def load(keys: int) -> model.Load:
-        return two + (three - two) * (keys / tile - 2)  # it grows linearly, so two short runs tell
+    def extended(measure: Callable[[Work], Any], keys: int) -> Any:
+        return measure(two) + (measure(three) - measure(two)) * (keys / tile - 2)  # it grows linearly
+
+    def loads(lengths: Sequence[int]) -> list[model.Load]:
+        """Of blocks that read the same keys, and each their own queries."""
+        moved = partial(extended, attrgetter("global_bytes"))
+        unique = moved(max(lengths)) + moved(0) * (len(lengths) - 1)
+        load = partial(model.load_of, arch=arch, unique_share=unique / sum(map(moved, lengths)))
+        return [extended(load, keys) for keys in lengths]
 
     if rows is None:
-        cases = [load(keys) for keys in (_SHORT_SEGMENT, KEYS)]
+        cases = [loads([keys])[0] for keys in (_SHORT_SEGMENT, KEYS)]
     else:
         ends = range(rows, KEYS + 1, rows)
-        blocks = [load(KEYS)] * len(ends), [load(end) for end in ends]
-        cases = [model.busiest_cu(each * PREFILL_HEADS, arch) for each in blocks]
+        cases = [model.busiest_cu(loads(each) * PREFILL_HEADS, arch) for each in ([KEYS] * len(ends), ends)]
     return math.sqrt(math.prod(model.cycles(case, arch) for case in cases))
 
 
-def _block_load(spec: TiledSpec, arch: Arch, keys: int) -> model.Load:
+def prefill_inputs(dtype: DType, rows: int, keys: int, head_dim: int, head_dim_v: int) -> list[Array]:
+    """One head's. They are independent, since a query that equals a key would make the softmax redo that tile."""
+    draws = Draws()
+    return [draws.normal(dtype, 1, 1, *shape) for shape in ((rows, head_dim), (keys, head_dim), (keys, head_dim_v))]
+
+
+def _block_work(spec: TiledSpec, arch: Arch, keys: int) -> Work:
     device, rows = counting_device(arch), spec.tiling_on(arch).block_rows
     device.samples = None
     if isinstance(spec, Dense):
-        shapes = (rows, spec.head_dim), (keys, spec.head_dim), (keys, spec.head_dim_v)
-        ops.attention(*(Draws().normal(spec.dtype, 1, 1, *shape) for shape in shapes), device=device, kernel=spec)
+        q, k, v = prefill_inputs(spec.dtype, rows, keys, spec.head_dim, spec.head_dim_v)
+        ops.attention(q, k, v, device=device, kernel=spec)
     else:
         assert isinstance(spec, Paged)
-        types = {"cache": spec.cache, "out": spec.out}
-        case = PagedCase.of(spec.dtype, [1], [keys], heads=rows, kv_heads=1, head_dim=spec.head_dim, **types)  # type: ignore[arg-type]
+        sizes: dict[str, Any] = {"heads": rows, "kv_heads": 1, "head_dim": spec.head_dim}
+        case = PagedCase.of(spec.dtype, [1], [keys], cache=spec.cache, out=spec.out, **sizes)
         segments = 1 if isinstance(spec, Decode) else None
         ops.unified_attention(out=case.out, **case.arguments, device=device, kernel=spec, segments=segments)
     (launch,) = device.take_log()
-    # A decode's keys are in no cache. In a prefill, other blocks have nearly always read them already.
-    return np.asarray(model.load_of(launch.counts, arch, 1.0 if isinstance(spec, Decode) else 0.0))
+    return launch.counts
 
 
 def measured_trials(spec: TiledSpec, device: Device, count: int) -> Iterator[Trial[Tiling]]:

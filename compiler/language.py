@@ -8,6 +8,7 @@ from .functions import LOG2_E, clamp, exp, exp2, fma, log, log2, maximum, minimu
 from .kernel import Kernel, Traced, kernel, require, target
 from .lanes import (
     column_index,
+    exchange,
     fold_rows,
     reduce_rows,
     row_index,
@@ -59,6 +60,7 @@ __all__ = [
     "e4m3fnuz",
     "e5m2",
     "e5m2fnuz",
+    "exchange",
     "exp",
     "exp2",
     "f16",

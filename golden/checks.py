@@ -129,24 +129,26 @@ def _paged(spec: Paged | Scalar, device: Device) -> Iterator[Check]:
 @_checks.register
 def _reduce(spec: reduce.Reduce, device: Device) -> Iterator[Check]:
     """A segment with a total of one is a key whose score is its top."""
-    draws, (tokens, heads, segments, width) = Draws(), (2, 3, 11, 144)
+    draws, (tokens, heads, segments, width) = Draws(), (2, 3, 37, 144)
     slots = draws.normal(None, tokens, heads, segments, reduce.HEADER + width)
     slots[..., 1] = 1.0
     for empty in (slots[0, 1, 2:5], slots[1, 2]):
         empty[...], empty[..., 0] = 0.0, -np.inf
     scores, values = slots[..., None, :, 0], slots[..., reduce.HEADER :]
     want = reference.attention(np.zeros((tokens, heads, 1, 1)), np.zeros((*values.shape[:3], 1)), values, mask=scores)
-    out = poisoned(spec.out, tokens, heads, 1, width)
-    arguments = reduce.ReduceArguments.pack(
-        out=Strides.of(0, width, heads * width, 1),
-        extent={"sequences": 1, "tokens": tokens, "starts": Indices.of(4, 4)},
-        heads=Divisor.of(heads),
-        head_dim_v=width,
-        segments=segments,
-    )
-    launch = Launch.of(spec, device.arch, tokens * heads, -(-width // reduce.COLUMNS))
-    Prepared(device, launch, (), arguments)(slots, out, np.array([0, tokens], np.int32))
-    yield Check("eleven segments", row_error(out, want), LIMITS[spec.out.numpy])
+    for columns in (32, 64, 128, 256)[: 3 + (device.arch.wave_size == 64)]:
+        out = poisoned(spec.out, tokens, heads, 1, width)
+        arguments = reduce.ReduceArguments.pack(
+            out=Strides.of(0, width, heads * width, 1),
+            extent={"sequences": 1, "tokens": tokens, "starts": Indices.of(4, 4)},
+            heads=Divisor.of(heads),
+            head_dim_v=width,
+            segments=segments,
+            lanes_across=reduce.ReduceArguments.sharing(columns),
+        )
+        launch = Launch.of(spec, device.arch, tokens * heads, -(-width // columns))
+        Prepared(device, launch, (), arguments)(slots, out, np.array([0, tokens], np.int32))
+        yield Check(f"{segments} segments, {columns} columns a wave", row_error(out, want), LIMITS[spec.out.numpy])
 
 
 @_checks.register

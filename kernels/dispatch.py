@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from ..hardware.arch import Arch
-from . import paged, reduce, scalar
+from . import paged, scalar
 from .dense import BUCKETS, Dense
 from .gates import dense_gate, paged_gate, tiled_gate, wide_loads
 from .paged import Decode, DecodeTuning, Paged
 from .problems import DenseProblem, PagedProblem
-from .reduce import Reduce
+from .reduce import Reduce, columns_per_wave
 from .scalar import Scalar
 from .spec import Launch, Spec, require_one_of
 from .tiled import TiledSpec
@@ -96,8 +96,8 @@ def choose_paged(
     blocks = problem.tokens * problem.ratio // tiling.block_rows + problem.sequences
     launches = [Launch.of(spec, arch, problem.kv_heads * tiling.parts, blocks, segments)]
     if segments > 1:
-        columns = _ceil(problem.head_dim_v, reduce.COLUMNS)
-        launches.append(Launch.of(Reduce(spec.out), arch, problem.tokens * problem.heads, columns))
+        rows, width = problem.tokens * problem.heads, problem.head_dim_v
+        launches.append(Launch.of(Reduce(spec.out), arch, rows, _ceil(width, columns_per_wave(rows, width, arch))))
     return Choice(tuple(launches), reason, lost, segments, tiling.block_rows // problem.ratio)
 
 
@@ -148,4 +148,4 @@ def _segments(problem: PagedProblem, arch: Arch, tiling: Tiling) -> int:
         share = _ceil(keys, segments * tiling.block_keys) * tiling.block_keys
         return _ceil(workgroups * segments, arch.cus) * (share + _KEYS_A_SEGMENT_COSTS)
 
-    return min(range(wanted, min(2 * wanted + 2, most) + 1), key=busiest)
+    return min(range(wanted, min(2 * wanted + 6, most) + 1), key=busiest)

@@ -1,11 +1,13 @@
 """Merges the segments of a split-KV decode."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 
 from ..compiler.language import (
     I32,
+    SCALAR,
+    Axis,
     DType,
     Kernel,
     Layout,
@@ -13,28 +15,44 @@ from ..compiler.language import (
     Record,
     Rows,
     Tile,
+    Variable,
+    exchange,
     f32,
+    full,
+    i32,
     i64,
     kernel,
-    loop,
+    maximum,
     minimum,
-    wave_row,
+    repeat_while,
+    target,
+    thread_index,
     when,
     where,
     workgroup_index,
 )
+from ..hardware.arch import Arch
 from .arguments import Divisor, Strides
 from .batch import Extent, first_token
 from .softmax import Partial, PartialVariable
 from .spec import DTYPES, Spec, require_one_of
 
-COLUMNS = 128  # of one workgroup
+_RUN = 4  # columns of one lane
+_FEWEST_LANES = 8  # side by side along a row: a cache line's worth
 HEADER = 4  # floats before a segment's values: its maximum and its total, padded to 16 bytes
-_AT_ONCE = 8  # segments whose loads are in flight together
+_AT_ONCE = 4  # segments whose loads a lane has in flight together
 
 
 def workspace_bytes(rows: int, segments: int, width: int) -> int:
     return rows * segments * (HEADER + width) * 4
+
+
+def columns_per_wave(rows: int, width: int, arch: Arch) -> int:
+    """A wave takes a whole row, or less if that leaves CUs idle. Its other lanes then share out the segments."""
+    columns = _FEWEST_LANES * _RUN
+    while columns < min(width, arch.wave_size * _RUN) and rows * -(-width // (2 * columns)) >= arch.cus:
+        columns *= 2
+    return columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,17 +103,39 @@ class ReduceArguments(Record):
     heads: Divisor
     head_dim_v: I32
     segments: I32
+    lanes_across: Divisor
+
+    @staticmethod
+    def sharing(columns: int) -> dict[str, int]:
+        """`lanes_across` for a wave that takes that many columns."""
+        return Divisor.of(columns // _RUN)
 
 
 @kernel
 def reduce_segments(workspace: Pointer, out: Pointer, starts: Pointer, the: ReduceArguments, spec: Reduce) -> None:
     """The grid is (tokens × heads, blocks of columns). Tokens that belong to no sequence are left alone."""
-    row, column, layout = workgroup_index(0), workgroup_index(1) * COLUMNS, wave_row(COLUMNS, 2)
+    across, row, layout = the.lanes_across.value, workgroup_index(0), Layout(columns=Axis.dealt(_RUN, _RUN, ()), pack=2)
     token, head = the.heads.divide(row)
+    team, lane = the.lanes_across.divide(thread_index())
+    column = (workgroup_index(1) * across + lane) * _RUN
     begin, end = (first_token(the.extent, starts, index) for index in (0, the.extent.sequences))
     with when((token >= begin) & (token < end)):
-        slots, result = Workspace(workspace, row, the.segments, the.head_dim_v), PartialVariable.empty(layout)
-        for first in loop(0, the.segments, _AT_ONCE):
-            result.merge(reduce(Partial.merged, [slots.load(first + k, column, layout) for k in range(_AT_ONCE)]))
+        slots, own = Workspace(workspace, row, the.segments, the.head_dim_v), PartialVariable.empty(layout)
+        teams, first = the.lanes_across.divide(full(SCALAR, target().wave_size, i32))[0], Variable(0)
+        for _ in repeat_while(lambda: first.value < the.segments):
+            own.merge(*(slots.load(first.value + team + k * teams, column, layout) for k in range(_AT_ONCE)))
+            first.value = first.value + _AT_ONCE * teams
+
+        part = own.value.under(_among_teams(own.value.top, maximum, across))
+        whole = Partial(part.top, *(_among_teams(tile, Tile.__add__, across) for tile in (part.total, part.weighted)))
         start = out.of(spec.out) + (the.out.row * token + the.out.head * head + column)
-        Rows(start, the.head_dim_v - column).store(result.value.normalised()[0].to(spec.out))
+        Rows(start, the.head_dim_v - column).store(whole.normalised()[0].to(spec.out), team == 0)
+
+
+def _among_teams(tile: Tile, combine: Callable[[Tile, Tile], Tile], across: Tile) -> Tile:
+    """Combines what the lanes hold that lie a multiple of `across` apart."""
+    result = Variable(tile)
+    for bit in range(_FEWEST_LANES.bit_length() - 1, target().wave_size.bit_length() - 1):
+        with when(across <= 1 << bit):
+            result.value = combine(result.value, exchange(result.value, bit))
+    return result.value

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 from ..compiler.language import (
     LOG2_E,
@@ -52,12 +53,18 @@ class Partial:
     total: Tile
     weighted: Tile
 
-    def merged(self, other: "Partial") -> "Partial":
-        top = maximum(self.top, other.top)
-        mine, theirs = exp(self.top - _finite(top)), exp(other.top - _finite(top))
-        return Partial(
-            top, fma(self.total, mine, other.total * theirs), fma(self.weighted, mine, other.weighted * theirs)
-        )
+    def under(self, top: Tile) -> "Partial":
+        """The same with a higher `top`."""
+        shrink = exp(self.top - _finite(top))
+        return Partial(top, self.total * shrink, self.weighted * shrink)
+
+    def merged(self, *others: "Partial") -> "Partial":
+        merged = self.under(reduce(maximum, (other.top for other in others), self.top))
+        for other in others:
+            shrink = exp(other.top - _finite(merged.top))
+            total, weighted = fma(other.total, shrink, merged.total), fma(other.weighted, shrink, merged.weighted)
+            merged = Partial(merged.top, total, weighted)
+        return merged
 
     def normalised(self, factor: Operand = 1.0, sink: Tile | None = None) -> tuple[Tile, Tile]:
         """The output times `factor`, and the LSE. A sink is one more score, with no value."""
@@ -85,8 +92,8 @@ class PartialVariable:
     def value(self) -> Partial:
         return Partial(*(part.value for part in self._parts))
 
-    def merge(self, other: Partial) -> None:
-        merged = self.value.merged(other)
+    def merge(self, *others: Partial) -> None:
+        merged = self.value.merged(*others)
         for part, tile in zip(self._parts, (merged.top, merged.total, merged.weighted), strict=True):
             part.value = tile
 

@@ -14,7 +14,7 @@ from ..kernels.dispatch import Choice, choose_paged
 from ..kernels.mask import LONGEST, Window
 from ..kernels.paged import DecodeTuning, Paged
 from ..kernels.problems import PagedProblem
-from ..kernels.reduce import ReduceArguments, workspace_bytes
+from ..kernels.reduce import ReduceArguments, columns_per_wave, workspace_bytes
 from ..kernels.scalar import Scalar
 from ..kernels.spec import HALVES
 from ..runtime import Device, select_device
@@ -260,9 +260,15 @@ def _prepare(
         )
         for first in range(0, blocks, _TALLEST_GRID)
     ]
-    shared = {name: fields[name] for name in ("out", "extent", "head_dim_v")}
-    packed = ReduceArguments.pack(**shared, heads=Divisor.of(fields["heads"]), segments=choice.segments)
-    return launches, Prepared(device, merging[0], described, packed) if merging else None
+    if not merging:
+        return launches, None
+    packed = ReduceArguments.pack(
+        **{name: fields[name] for name in ("out", "extent", "head_dim_v")},
+        heads=Divisor.of(fields["heads"]),
+        segments=choice.segments,
+        lanes_across=ReduceArguments.sharing(columns_per_wave(merging[0].grid[0], fields["head_dim_v"], device.arch)),
+    )
+    return launches, Prepared(device, merging[0], described, packed)
 
 
 def pages_are_near(byte_strides: Sequence[int], page_size: int) -> bool:
