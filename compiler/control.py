@@ -93,6 +93,10 @@ def loop(start: Operand, stop: Operand, step: int = 1) -> Iterator[Tile]:
         raise KernelError("a loop's bounds must be scalar integers")
     if not isinstance(step, int) or step < 1:
         raise KernelError(f"a loop's step must be a positive Python integer, not {step!r}")
+    if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
+        with current().scope():
+            yield first
+        return
     index = Variable(first)
 
     def advance() -> Tile:

@@ -1,5 +1,7 @@
 """Conversions between element types."""
 
+import math
+
 from . import fp8
 from .builder import Builder, Value, current
 from .dtypes import DType, bf16, bfloat, boolean, f16, f32, u16, u32
@@ -35,11 +37,18 @@ def convert(tile: Tile, dtype: DType) -> Tile:
 
 
 def narrow_quickly(tile: Tile, dtype: DType) -> Tile:
-    """As `.to(dtype)` for finite f32 values, except that a tie may round away from zero."""
+    """As `.to(dtype)` for finite f32 values, but it truncates where the chip has no instruction that rounds."""
     require_type(tile, f32, "what `narrow_quickly` is given")
-    if dtype is not bf16 or current().arch.has("bf16_convert"):
-        return tile.to(dtype)
-    return _upper_halves(tile.view(u32) + 0x8000)
+    return _upper_halves(tile) if _truncates(dtype) else tile.to(dtype)
+
+
+def narrowing_gain(dtype: DType) -> float:
+    """The factor that makes up for what `narrow_quickly` takes from a number on average."""
+    return 1 + 2.0**-9 / math.log(2) if _truncates(dtype) else 1.0
+
+
+def _truncates(dtype: DType) -> bool:
+    return dtype is bf16 and not current().arch.has("bf16_convert")
 
 
 def _truncate(tile: Tile, dtype: DType) -> Tile:

@@ -131,7 +131,7 @@ def _module(builder: Builder, symbol: str, parameters: list[str]) -> str:
     if arch.is_amd:
         unused = [*_UNUSED_INPUTS.split(), *(f"workgroup-id-{axis}" for axis in "yz" if axis not in builder.grid_axes)]
         attributes = [f'"amdgpu-flat-work-group-size"="{threads},{threads}"', *(f'"amdgpu-no-{x}"' for x in unused)]
-        if arch.max_vgprs == 512:  # accumulators in ordinary registers need no copies for the softmax
+        if arch.max_vgprs > arch.addressable_vgprs:  # accumulators in ordinary registers need no copies for the softmax
             attributes.append('"amdgpu-agpr-alloc"="0"')
         head = f"define amdgpu_kernel void @{symbol}({', '.join(parameters)}) #0 !reqd_work_group_size !2"
         lds = f"internal addrspace(3) global [{builder.lds_bytes} x i8] poison"

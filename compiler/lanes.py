@@ -102,6 +102,18 @@ def exchange(tile: Tile, bit: int) -> Tile:
     return from_words(elementwise(u32, emit, to_words(tile)), tile.dtype, tile.layout)
 
 
+def from_half_wave(tile: Tile, half: int) -> Tile:
+    """What the lane at the same place in that half of a 32-lane wave holds.
+
+    It goes through the LDS crossbar, since a swap and a choice would take turns from the unit that also multiplies.
+    """
+
+    def emit(builder: Builder, word: Value) -> Value:
+        return builder.call("amdgcn.ds.swizzle", u32, 1, word, f"i32 {half << 9 | 0x0F}", pure=False)
+
+    return from_words(elementwise(u32, emit, to_words(tile)), tile.dtype, tile.layout)
+
+
 def read_lane(tile: Tile, lane: Tile) -> Tile:
     """What another lane of the wave holds. Each lane may name a different one."""
 

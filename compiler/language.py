@@ -1,7 +1,7 @@
 """The tile language in which kernels are written. docs/writing-kernels.md is its manual."""
 
 from .control import Variable, loop, repeat_while, when
-from .convert import narrow_quickly
+from .convert import narrow_quickly, narrowing_gain
 from .dtypes import DType, bf16, boolean, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, i32, i64, u8, u16, u32, u64
 from .errors import KernelError
 from .functions import LOG2_E, clamp, exp, exp2, fma, log, log2, maximum, minimum, reciprocal, rsqrt, sqrt, tanh
@@ -81,6 +81,7 @@ __all__ = [
     "minimum",
     "mma",
     "narrow_quickly",
+    "narrowing_gain",
     "prefetched",
     "reciprocal",
     "reduce_rows",

@@ -5,11 +5,11 @@ from .builder import current
 from .control import Variable, loop
 from .dtypes import DType, bf16, f16, f32
 from .errors import KernelError
-from .lanes import exchange, read_lane, thread_index
+from .lanes import from_half_wave, read_lane, thread_index
 from .layout import Axis, Layout
 from .memory import WIDEST_ACCESS
 from .shared import Shared, shared
-from .tiles import Tile, from_words, full, require_type, to_words, where
+from .tiles import Tile, full, require_type
 
 # A product of two LDS tiles becomes a loop past this many instructions, which bounds code size and compile time.
 _UNROLLED_INSTRUCTIONS = 256
@@ -169,9 +169,7 @@ def _from_lds(left: Shared, right: Shared, addend: Tile) -> Tile:
 
 def _both_halves(tile: Tile, layout: Layout) -> Tile:
     """Each half-wave has every other run of a row, and both need all."""
-    own = to_words(tile)
-    other, upper = exchange(own, 4), (thread_index() & 16) != 0
-    first, second = (from_words(where(upper, *pair), tile.dtype, tile.layout) for pair in ((other, own), (own, other)))
+    first, second = (from_half_wave(tile, half) for half in range(2))
     held = [
         [element for start in range(0, len(one), 8) for element in one[start : start + 8] + two[start : start + 8]]
         for one, two in zip(first.held, second.held, strict=True)

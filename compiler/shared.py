@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from .banks import Access, row_strides
-from .builder import Value, current
-from .dtypes import DType, boolean, lds_address
+from .builder import Element, Value, current
+from .dtypes import DType, boolean, lds_address, u32
 from .errors import KernelError, LdsBudgetError
 from .lanes import thread_index, weigh_bits
 from .layout import Layout, is_power_of_two, log2
@@ -77,7 +77,7 @@ class Shared:
         builder, run = current(), tile.layout.columns.run(WIDEST_ACCESS // self.dtype.size)
         runs = [row[start : start + run] for row in tile.held for start in range(0, len(row), run)]
         for at, elements in zip(self._run_places(tile.layout, run), runs, strict=True):
-            builder.lines.append(f"store {builder.gather(elements)}, {at}, align {run * self.dtype.size}")
+            builder.lines.append(f"store {_packed(elements)}, {at}, align {run * self.dtype.size}")
 
     def fill_async(self, rows: Rows, layout: Layout) -> None:
         """Starts a copy that passes through no register. It has arrived after `wait_for_copies`."""
@@ -158,6 +158,23 @@ def shared(
         )
     builder.lds_bytes = max(builder.lds_bytes, builder.lds_top)
     return tile
+
+
+def _packed(elements: list[Element]) -> Value:
+    """16-bit elements from different registers take one byte permutation a pair, where LLVM would move each half."""
+    builder, pairs = current(), list(zip(elements[::2], elements[1::2], strict=False))
+    scattered = all(low is not high and low.count % 2 == high.count % 2 == 0 for (low, _), (high, _) in pairs)
+    if not (builder.arch.is_amd and elements[0][0].dtype.bits == 16 and pairs and scattered):
+        return builder.gather(elements)
+
+    def word(value: Value, index: int) -> Value:
+        return builder.gather([(builder.bitcast(value, u32), index // 2)])
+
+    words = []
+    for low, high in pairs:
+        selector = 0x0100 + 0x0202 * (low[1] % 2) | (0x0504 + 0x0202 * (high[1] % 2)) << 16
+        words += builder.call("amdgcn.perm", u32, 1, word(*high), word(*low), f"i32 {selector}").elements()
+    return builder.gather(words)
 
 
 def _access(moves: Sequence[Move], count: int, dtype: DType) -> Access:

@@ -35,6 +35,7 @@ class Arch:
     lds_bytes: int  # for one workgroup
     lds_bytes_per_cu: int
     max_vgprs: int  # for one wave
+    addressable_vgprs: int  # those that any vector instruction can name; the others are matrix accumulators
     vgpr_file: int  # registers a lane that the waves on one SIMD share
     vgpr_granule: int
     simds_per_cu: int
@@ -113,6 +114,7 @@ def nvidia_arch(major: int, minor: int, *, card: str = "NVIDIA H100", cus: int =
         lds_bytes={(8, 0): 166912, (9, 0): 232448}.get((major, minor), 101376),  # for a block that asks for it
         lds_bytes_per_cu=233472,
         max_vgprs=255,
+        addressable_vgprs=255,
         vgpr_file=512,
         vgpr_granule=8,
         simds_per_cu=4,

@@ -1,7 +1,7 @@
 """Run-time arguments that several kernels share. Each record's `of` gives its fields on the host."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
 from ..compiler.language import (
@@ -68,16 +68,15 @@ class Encoding(IntEnum):
     BOOLEAN = 2  # true is 0, and false is minus infinity
 
 
-def load_encoded(at: Pointer, encoding: Tile, half: DType, *, booleans: bool = False) -> Tile:
-    numbers = Variable.unset(at.base.layout, f32)
+def load_encoded(at: Pointer, encoding: Tile, half: DType, *, booleans: bool = False) -> Iterator[Tile]:
+    """Gives the numbers inside a branch for each encoding. Using them there frees their registers at once."""
     with when(encoding == Encoding.F32):
-        numbers.value = at.of(f32).load(constant=True)
+        yield at.of(f32).load(constant=True)
     with when(encoding == Encoding.HALF):
-        numbers.value = at.of(half).load(constant=True).to(f32)
+        yield at.of(half).load(constant=True).to(f32)
     if booleans:
         with when(encoding == Encoding.BOOLEAN):
-            numbers.value = where(at.of(u8).load(constant=True).to(u32) != 0, 0.0, -math.inf)
-    return numbers.value
+            yield where(at.of(u8).load(constant=True).to(u32) != 0, 0.0, -math.inf)
 
 
 class PerHead(Record):
@@ -97,7 +96,8 @@ class PerHead(Record):
         numbers = Variable(full(head.layout, self.otherwise) if isinstance(head, Tile) else self.otherwise)
         with when(tensor.given):
             at = tensor.of(u8) + (self.sequence * sequence + self.head * head)
-            numbers.value = at.of(f32).load(constant=True) if half is None else load_encoded(at, self.encoding, half)
+            for loaded in load_encoded(at, self.encoding, half) if half else [at.of(f32).load(constant=True)]:
+                numbers.value = loaded
         return numbers.value
 
 

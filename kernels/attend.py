@@ -1,12 +1,9 @@
 """Flash attention for one workgroup's rows. The dense, paged and split-KV kernels differ only in what they feed it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from ..compiler.language import (
-    DType,
-    Layout,
     Rows,
     Shared,
     Source,
@@ -20,7 +17,6 @@ from ..compiler.language import (
     loop,
     mma,
     prefetched,
-    result_layout,
     row_index,
     shared,
     target,
@@ -28,42 +24,12 @@ from ..compiler.language import (
     wave_index,
     when,
 )
-from .mask import Band
+from .mask import Band, Keys
 from .packing import Packing
 from .scoring import Scoring
 from .softmax import OnlineSoftmax, Partial, PartialVariable
-from .tiling import Shape, Tiling
-
-
-@dataclass(frozen=True, eq=False)
-class Wave:
-    """A wave's share of its workgroup's work: which block of the rows, of each tile's keys, and of V's columns."""
-
-    shape: Shape
-    tiling: Tiling
-
-    @property
-    def row_block(self) -> Tile | int:
-        return self._block(self.tiling.row_waves, 1)
-
-    @property
-    def column_block(self) -> Tile | int:
-        return self._block(self.tiling.column_waves, self.tiling.row_waves)
-
-    @property
-    def key_block(self) -> Tile | int:
-        return self._block(self.tiling.key_waves, self.tiling.row_waves * self.tiling.column_waves)
-
-    @property
-    def columns(self) -> int:
-        return self.shape.head_dim_v // (self.tiling.parts * self.tiling.column_waves)
-
-    def rows(self, layout: Layout) -> Tile:
-        """The numbers of its rows within the workgroup."""
-        return row_index(layout) + self.row_block * self.tiling.rows
-
-    def _block(self, count: int, below: int) -> Tile | int:
-        return 0 if count == 1 else wave_index() // below % count
+from .tiling import Tiling
+from .wave import Wave, WaveMask
 
 
 def attend(
@@ -76,38 +42,39 @@ def attend(
     scoring: Scoring,
 ) -> Partial:
     """`queries` takes tokens and heads. `keys` and `values` take the last key that may be read."""
-    shape, tiling = wave.shape, wave.tiling
-    scores_layout = result_layout(tiling.rows, tiling.keys, chained=True)
-    softmax = OnlineSoftmax(scores_layout, result_layout(tiling.rows, wave.columns), shape.half, scoring.scale)
+    tiling, times = wave.tiling, mma if wave.tiling.p_in_registers else partial(_through_lds, wave.tiling.waves)
+    softmax = OnlineSoftmax(wave.scores_layout, wave.output_layout, wave.shape.half, scoring.scale, times)
+    needed, mask = band.seen_by_any(*packing.tokens(0, tiling.block_rows)), WaveMask(wave, packing, band)
 
-    needed = band.seen_by_any(*packing.tokens(0, tiling.block_rows))
-    first_token, last_token = packing.tokens(wave.row_block * tiling.rows, tiling.rows)
-    # A wave whose rows are all padding only helps to load.
-    by_any = band.seen_by_any(first_token, last_token).nothing_unless(first_token <= last_token)
-    by_all = band.seen_by_all(first_token, last_token).nothing_unless(scoring.only_scales)
-
-    def place() -> tuple[Tile, Tile]:
-        return packing.readable(wave.rows(scores_layout))
-
-    def to_scores(start: Tile, products: Tile) -> Tile:
-        return band.seen_by(place()[0]).hide_others(scoring.scores(products, start, place), start)
-
-    streams = (
-        Stream(keys(needed.last), shape.head_dim, shape.half, True, tiling.keys, tiling.wide_lds),
-        Stream(values(needed.last), shape.head_dim_v // tiling.parts, shape.half, False, wave.columns, tiling.wide_lds),
-    )
     with lds_scope(), when(needed.first <= needed.last):
         q = _resident_queries(wave, lambda rows: queries(*packing.readable(rows)))  # [rows, d]
-        hand_over = _hand_over(tiling, scores_layout, shape.half)
-        tiles = prefetched(streams, needed.first, needed.last + 1, tiling.block_keys, asynchronous=tiling.prefetch)
-        for first, (k_tile, v_tile) in tiles:
-            start = first + wave.key_block * tiling.keys
-            with when(by_any.meets(start, tiling.keys)):
-                k = k_tile.row_block(wave.key_block, tiling.keys)  # [keys, d]
-                v = v_tile.row_block(wave.key_block, tiling.keys).column_block(wave.column_block, wave.columns)
-                p = softmax.weights(partial(mma, q, k.T), by_all.holds(start, tiling.keys), partial(to_scores, start))
-                softmax.weighted.value = mma(hand_over(p), v, softmax.weighted.value)  # [rows, columns]
+        for first, k, v in _tiles(wave, keys(needed.last), values(needed.last), needed):  # [keys, d], [keys, columns]
+            plain = mask.by_all.holds(first, tiling.keys) & scoring.only_scales
+            added = softmax.try_to_add(partial(mma, q, k.T), v, plain)
+            with when(~added, rarely=True):
+                for start, few_k, few_v in _few_at_a_time(tiling.few_keys, first, k, v):
+                    with when(mask.by_any.meets(start, tiling.few_keys)):
+                        scores = scoring.scores(mma(q, few_k.T), start, mask.place)  # [rows, few keys]
+                        softmax.add(mask.apply(scores, start), few_v)
     return _merged_across_waves(softmax.partial(), tiling)
+
+
+def _tiles(wave: Wave, keys: Source, values: Source, needed: Keys) -> Iterator[tuple[Tile, Shared, Shared]]:
+    """The wave's first key, its K and its V, in each step."""
+    shape, tiling = wave.shape, wave.tiling
+    streams = (
+        Stream(keys, shape.head_dim, shape.half, True, tiling.keys, tiling.wide_lds),
+        Stream(values, shape.head_dim_v // tiling.parts, shape.half, False, wave.columns, tiling.wide_lds),
+    )
+    steps = prefetched(streams, needed.first, needed.last + 1, tiling.block_keys, asynchronous=tiling.prefetch)
+    for first, tiles in steps:
+        k, v = (tile.row_block(wave.key_block, tiling.keys) for tile in tiles)
+        yield first + wave.key_block * tiling.keys, k, v.column_block(wave.column_block, wave.columns)
+
+
+def _few_at_a_time(few: int, first: Tile, k: Shared, v: Shared) -> Iterator[tuple[Tile, Shared, Shared]]:
+    for part in loop(0, k.shape[0] // few):
+        yield first + part * few, k.row_block(part, few), v.row_block(part, few)
 
 
 def _resident_queries(wave: Wave, rows_at: Callable[[Tile], Rows]) -> Tile | Shared:
@@ -121,19 +88,11 @@ def _resident_queries(wave: Wave, rows_at: Callable[[Tile], Rows]) -> Tile | Sha
     return tile.row_block(wave.row_block, tiling.rows)
 
 
-def _hand_over(tiling: Tiling, layout: Layout, dtype: DType) -> Callable[[Tile], Tile | Shared]:
-    """How P gets from the first product to the second."""
-    if tiling.p_in_registers:
-        return lambda p: p
-    operand = left_layout(*layout.shape)
-    tile = shared(layout.shape, dtype, read_as=operand, written_as=layout, copies=tiling.waves).copy(wave_index())
-
-    def through_lds(p: Tile) -> Shared:
-        tile.write(p)
-        wave_barrier()
-        return tile
-
-    return through_lds
+def _through_lds(waves: int, p: Tile, v: Shared, addend: Tile) -> Tile:
+    own = shared(p.shape, p.dtype, read_as=left_layout(*p.shape), written_as=p.layout, copies=waves).copy(wave_index())
+    own.write(p)
+    wave_barrier()
+    return mma(own, v, addend)
 
 
 def _merged_across_waves(own: Partial, tiling: Tiling) -> Partial:

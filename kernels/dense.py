@@ -29,7 +29,7 @@ from ..compiler.language import (
     workgroup_index,
 )
 from .arguments import Divisor, Indices, PerHead, Strides
-from .attend import Wave, attend
+from .attend import attend
 from .mask import Band, Keys, Window
 from .packing import Packing
 from .scoring import ScoreArguments, Scoring
@@ -37,6 +37,7 @@ from .softmax import Partial
 from .spec import DTYPES, require_one_of
 from .tiled import TiledSpec
 from .tiling import Shape
+from .wave import Wave
 
 # The head sizes of Q and of V that objects are compiled for, the cheapest first.
 BUCKETS = ((64, 64), (96, 96), (128, 128), (160, 160), (192, 128), (256, 256), (512, 512))

@@ -22,7 +22,7 @@ from ..compiler.language import (
 )
 from ..hardware.arch import Arch
 from .arguments import Divisor, Strides
-from .attend import Wave, attend
+from .attend import attend
 from .batch import BatchArguments, CachedRows, Sequence, find_sequence
 from .mask import Keys
 from .packing import Packing
@@ -31,6 +31,7 @@ from .softmax import Partial
 from .spec import DTYPES, HALVES, require_one_of, storage_suffix
 from .tiled import TiledSpec
 from .tiling import NoRoomError, Shape, Tiling, all_tilings
+from .wave import Wave
 
 HEAD_DIMS = (64, 128, 256, 512)
 

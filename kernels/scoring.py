@@ -28,8 +28,6 @@ from ..compiler.language import (
 )
 from .arguments import PerHead, Strides, load_encoded
 
-_LOADS_AT_ONCE = 8
-
 
 class ScoreArguments(Record):
     scale: F32
@@ -101,10 +99,12 @@ class Scoring:
 
         def biased(part: Tile) -> Tile:
             column = (column_index(part.layout) + first).to(u32)
-            at = rows + strides.column * minimum(column, columns - 1)
-            bias = load_encoded(at, table.bias_encoding, self.half, booleans=not self.paged)
-            if self.paged:
-                bias = where(column < columns, bias, 0.0)
-            return where(bias == -math.inf, bias, part + bias)  # which hides a NaN too
+            at, result = rows + strides.column * minimum(column, columns - 1), Variable(part)
+            for loaded in load_encoded(at, table.bias_encoding, self.half, booleans=not self.paged):
+                bias = where(column < columns, loaded, 0.0) if self.paged else loaded
+                result.value = where(bias == -math.inf, bias, part + bias)  # which hides a NaN too
+            return result.value
 
-        return in_parts(biased, scores, _LOADS_AT_ONCE)
+        # A load in flight takes up to three registers, and each part waits for its own.
+        held = len(scores.layout.rows.offsets) * len(scores.layout.columns.offsets)
+        return in_parts(biased, scores, 16 if held > 16 else 8)

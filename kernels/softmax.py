@@ -11,19 +11,20 @@ from ..compiler.language import (
     DType,
     Layout,
     Operand,
+    Shared,
     Tile,
     Variable,
     boolean,
     exp,
     exp2,
     f16,
-    f32,
     fma,
     fold_rows,
     full,
     log,
     maximum,
     narrow_quickly,
+    narrowing_gain,
     reciprocal,
     row_max,
     row_sum,
@@ -32,12 +33,14 @@ from ..compiler.language import (
     where,
 )
 
-# Weights are scaled by two to this power, which keeps small ones clear of f16's subnormal numbers.
-_F16_HEADROOM = 5
+# Weights are scaled by this, which keeps small ones clear of f16's subnormal numbers.
+_F16_HEADROOM = 32.0
 # While weights stay below this, the row's maximum need not be brought up to date.
 _LARGEST_WEIGHT = 2.0**15
 # Past this, a float32 is too coarse to hold the maximum and the headroom together.
 _LARGEST_FOLDED_TOP = 1024.0
+
+_Product = Callable[[Tile, Shared, Tile], Tile]  # P V + addend
 
 
 def _finite(top: Tile) -> Tile:
@@ -105,48 +108,43 @@ class OnlineSoftmax:
     needs no maximum, no exchange between lanes and no rescaling. Only if a weight comes out too large is it redone.
     """
 
-    def __init__(self, scores: Layout, values: Layout, dtype: DType, scale: Tile) -> None:
-        self._scores, self._dtype = scores, dtype
-        self._headroom = float(_F16_HEADROOM if dtype is f16 else 0)
+    def __init__(self, scores: Layout, values: Layout, dtype: DType, scale: Tile, times: _Product) -> None:
+        self._dtype, self._times = dtype, times
+        self._gain = _F16_HEADROOM if dtype is f16 else 1.0  # of P
+        self._headroom = math.log2(self._gain * narrowing_gain(dtype))  # of the weights before they are narrowed
         self._slope = scale * LOG2_E
         self._top = Variable(full(Layout(rows=scores.rows), -math.inf))
         self._has_top = Variable(full(SCALAR, False, boolean))
         self._total = Variable(_lane_sums(full(scores, 0.0)))
-        self.weighted = Variable(full(values, 0.0))
+        self._weighted = Variable(full(values, 0.0))
 
-    def weights(self, products: Callable[[], Tile], plain: Tile, to_scores: Callable[[Tile], Tile]) -> Tile:
-        """P for a tile of Q Kᵀ, to be multiplied by V and added to `weighted`.
+    def add(self, scores: Tile, values: Shared) -> None:
+        top = maximum(self._top.value, row_max(scores))
+        shrink = exp(self._top.value - _finite(top))
+        self._top.value, self._has_top.value = top, ~wave_any(~(abs(top) < _LARGEST_FOLDED_TOP))
+        self._total.value, self._weighted.value = self._total.value * shrink, self._weighted.value * shrink
+        weights = exp2(fma(scores - _finite(top), LOG2_E, self._headroom))
+        self._accumulate(narrow_quickly(weights, self._dtype), _lane_sums(weights), values)
 
-        `plain` says that `to_scores` would do no more than scale the products. A tile that is redone computes them
-        again, which spares the usual path the registers to keep them.
-        """
-        p, sums = Variable.unset(self._scores, self._dtype), Variable.unset(self._total.layout, f32)
+    def try_to_add(self, products: Callable[[], Tile], values: Shared, plain: Tile) -> Tile:
+        """Says whether it did. `plain` tells that the scores are just the products times the scale."""
+        added = Variable(plain & self._has_top.value)
+        with when(added.value):
+            weights = exp2(fma(products(), self._slope, fma(self._top.value, -LOG2_E, self._headroom)))
+            p, sums = Variable(narrow_quickly(weights, self._dtype)), Variable(_lane_sums(weights))
+            added.value = ~wave_any(~(sums.value <= _LARGEST_WEIGHT))
+            with when(~added.value, rarely=True):  # adding zeros keeps the usual path in one piece
+                p.value, sums.value = 0, 0.0
+            self._accumulate(p.value, sums.value, values)
+        return added.value
 
-        def keep(weights: Tile) -> None:
-            p.value, sums.value = narrow_quickly(weights, self._dtype), _lane_sums(weights)
-
-        done = Variable(plain & self._has_top.value)
-        with when(done.value):
-            keep(exp2(fma(products(), self._slope, fma(self._top.value, -LOG2_E, self._headroom))))
-            done.value = ~wave_any(~(sums.value <= _LARGEST_WEIGHT))
-        with when(~done.value, rarely=True):
-            scores = to_scores(products())
-            keep(exp2(fma(scores - self._raise_top(row_max(scores)), LOG2_E, self._headroom)))
-        self._total.value = self._total.value + sums.value
-        return p.value
-
-    def _raise_top(self, maxima: Tile) -> Tile:
-        old = self._top.value
-        self._top.value = top = maximum(old, maxima)
-        self._has_top.value = ~wave_any(~(abs(top) < _LARGEST_FOLDED_TOP))
-        with when(wave_any((top > old) & (old != -math.inf))):
-            shrink = exp(old - _finite(top))
-            self._total.value, self.weighted.value = self._total.value * shrink, self.weighted.value * shrink
-        return _finite(top)
+    def _accumulate(self, p: Tile, sums: Tile, values: Shared) -> None:
+        self._total.value = self._total.value + sums
+        self._weighted.value = self._times(p, values, self._weighted.value)
 
     def partial(self) -> Partial:
-        total, weighted, unit = row_sum(self._total.value), self.weighted.value, 2.0**-self._headroom
-        return Partial(self._top.value, total * unit, weighted * unit if self._headroom else weighted)
+        total, weighted = row_sum(self._total.value) * 2.0**-self._headroom, self._weighted.value
+        return Partial(self._top.value, total, weighted if self._gain == 1 else weighted * (1 / self._gain))
 
 
 def _lane_sums(weights: Tile) -> Tile:

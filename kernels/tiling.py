@@ -13,6 +13,7 @@ DECODE_ROWS = 16
 PREFILL_HEADS, PREFILL_TOKENS = 32, 4096  # what tilings are chosen for
 _LDS_PADDING = 1.07
 _SPARE_REGISTERS = 56  # for addresses, the row statistics and the operands on their way from LDS
+_MOST_ESTIMATED_REGISTERS = 336  # the estimate falls short as tiles grow, and two waves must still fit on a SIMD
 
 
 class NoRoomError(ValueError):
@@ -57,6 +58,11 @@ class Tiling:
     def block_keys(self) -> int:
         return self.keys * self.key_waves
 
+    @property
+    def few_keys(self) -> int:
+        """How many the general path takes at a time, which bounds its registers and its code."""
+        return min(self.keys, 32)
+
     def __str__(self) -> str:
         flags = {"q": self.queries_in_lds, "a": self.prefetch, "s": not self.wide_lds, "l": not self.p_in_registers}
         sizes = f"{self.rows}x{self.keys}x{self.row_waves}x{self.key_waves}x{self.column_waves}x{self.parts}"
@@ -67,7 +73,7 @@ def lds_estimate(shape: Shape, tiling: Tiling) -> int:
     columns = shape.head_dim_v // tiling.parts
     elements = tiling.block_keys * (shape.head_dim + columns) * (1 + tiling.prefetch)
     elements += tiling.block_rows * shape.head_dim * tiling.queries_in_lds
-    elements += tiling.waves * tiling.rows * (tiling.keys + 8) * (not tiling.p_in_registers)
+    elements += tiling.waves * tiling.rows * (tiling.keys + tiling.few_keys + 16) * (not tiling.p_in_registers)
     merging = tiling.key_waves // 2 * tiling.block_rows * (columns + 8 * tiling.column_waves) * 4
     return int(max(2 * elements, merging) * _LDS_PADDING)
 
@@ -94,10 +100,7 @@ def register_estimate(shape: Shape, tiling: Tiling, arch: Arch) -> int:
 
 def register_budget(tiling: Tiling, arch: Arch) -> int:
     waves_per_simd = -(-tiling.waves // 4)  # an RDNA workgroup spans two CUs of two SIMDs
-    # CDNA's registers past 256 are accumulators, which the softmax could reach only by copying. Where there are more,
-    # the estimate falls short as tiles grow, and two waves must still fit on a SIMD.
-    addressable = 256 if arch.isa == "gfx9" else min(arch.max_vgprs, 336)
-    return min(addressable, arch.vgpr_file // waves_per_simd)
+    return min(arch.addressable_vgprs, _MOST_ESTIMATED_REGISTERS, arch.vgpr_file // waves_per_simd)
 
 
 def cost_estimate(shape: Shape, tiling: Tiling, arch: Arch) -> float:
@@ -127,9 +130,7 @@ def all_tilings(shape: Shape, arch: Arch, *, wide_lds: bool = True, p_in_registe
     ):
         if rows < atom.rows.size or keys < fewest_keys or row_waves * key_waves * column_waves > 8:
             continue
-        if shape.head_dim_v % (parts * column_waves * (16 if has_matrix_unit else 32)) or shape.head_dim_v % (
-            parts * 32
-        ):
+        if shape.head_dim_v % (parts * max(32, column_waves * (16 if has_matrix_unit else 32))):
             continue
         if column_waves > 1 and not is_power_of_two(shape.head_dim_v // parts):
             continue
