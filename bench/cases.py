@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from ..compiler.dtypes import DType, bf16, e4m3, e4m3fnuz, f16
+from ..compiler.dtypes import DType, bf16, f16
 from ..hardware.arch import Arch
+from ..kernels.catalogue import released_fp8
 
 ARCHITECTURES = ("gfx1030", "gfx1100", "gfx1201", "gfx942", "gfx950", "gfx1250")
 
@@ -49,7 +50,7 @@ class Decoding:
         return f"decode b{self.batch} {'fp8' if self.fp8 else 'bf16'}"
 
     def cache(self, arch: Arch) -> DType:
-        return (e4m3fnuz if arch.has("fp8_fnuz") else e4m3) if self.fp8 else bf16
+        return released_fp8(arch) if self.fp8 else bf16
 
     @property
     def flops(self) -> int:

@@ -1,16 +1,45 @@
 """What the commands share: their options and their ways of printing."""
 
 import json
+import math
 from collections.abc import Iterable, Sequence
-from typing import Annotated
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+if TYPE_CHECKING:
+    from ..compiler.backend import Compiled
+
+
+class Emit(StrEnum):
+    HSACO = "hsaco"
+    LLVM = "llvm"
+    ASM = "asm"
+
+    def of(self, compiled: "Compiled") -> bytes:
+        if self is Emit.HSACO:
+            return compiled.binary
+        return (compiled.llvm if self is Emit.LLVM else compiled.asm).encode()
+
+
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+EmitOption = Annotated[Emit, typer.Option(case_sensitive=False, help="The object, its IR or its assembly.")]
 
 
 def new_app() -> typer.Typer:
     return typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def require_apart(output: Path, *inputs: Path | None) -> None:
+    if output.exists() and any(given and given.exists() and output.samefile(given) for given in inputs):
+        raise ValueError(f"the output would overwrite the input {output}")
+
+
+def json_number(value: object) -> object:
+    """JSON has neither NaN nor infinity."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def print_json(document: object) -> None:

@@ -12,7 +12,7 @@ app = new_app()
 @app.command()
 def explain(
     arch: Annotated[str, typer.Option(help="The architecture, such as gfx1100.")],
-    paged: Annotated[bool, typer.Option("--paged", help="unified_attention, rather than attention.")] = False,
+    paged: Annotated[bool, typer.Option("--paged", help="unified_attention; any paged option implies it.")] = False,
     dtype: Annotated[str | None, typer.Option(help="Of the queries; by default bf16 where it is fast.")] = None,
     batch: int = 1,
     heads: int = 32,
@@ -24,7 +24,7 @@ def explain(
     tokens: Annotated[int | None, typer.Option(help="Paged: all the queries; by default batch × q-len.")] = None,
     cache_dtype: Annotated[str | None, typer.Option(help="Paged: such as e4m3; by default --dtype.")] = None,
     out_dtype: Annotated[str | None, typer.Option(help="Paged: by default --dtype.")] = None,
-    page_size: int = 16,
+    page_size: Annotated[int | None, typer.Option(help="Paged: by default 16.")] = None,
     window: Annotated[int | None, typer.Option(min=0, help="Paged: the keys that a query sees behind it.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -40,8 +40,9 @@ def explain(
     sizes: dict[str, Any] = {"dtype": dtype_named(dtype), "sequences": batch, "heads": heads, "kv_heads": kv_heads}
     sizes |= {"head_dim": head_dim, "head_dim_v": head_dim if head_dim_v is None else head_dim_v}
     sizes |= {"q_len": q_len, "kv_len": kv_len}
-    if paged or cache_dtype or out_dtype or tokens is not None:
+    if paged or any(option is not None for option in (cache_dtype, out_dtype, tokens, page_size, window)):
         sizes |= {"cache": dtype_named(cache_dtype or dtype), "out": dtype_named(out_dtype or dtype), "window": window}
+        page_size = 16 if page_size is None else page_size
         tokens = batch * q_len if tokens is None else tokens
         choice = choose_paged(PagedProblem(**sizes, tokens=tokens, page_size=page_size), target)
     else:

@@ -1,6 +1,5 @@
 """`gfxforge golden`."""
 
-import math
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +18,7 @@ from ..golden.bundles.recipe import Recipe
 from ..golden.bundles.tiers import plan_tiers
 from ..golden.remotes import transfer
 from ..golden.remotes.pointer import outputs_under
-from .common import AsJson, new_app, print_json
+from .common import AsJson, json_number, new_app, print_json
 from .main import FAILED_CHECK, REFUSAL
 
 app = new_app()
@@ -184,7 +183,7 @@ def _device_name(written: str) -> str:
 def _verdict_json(verdict: Verdict) -> dict[str, Any]:
     tensors = [
         {"tensor": each.tensor, "file": each.file, "passed": each.passed, "limit": each.limit}
-        | {key: _json_number(value) for key, value in asdict(each.miss).items()}
+        | {key: json_number(value) for key, value in asdict(each.miss).items()}
         for each in verdict.comparisons
     ]
     return {
@@ -193,11 +192,6 @@ def _verdict_json(verdict: Verdict) -> dict[str, Any]:
         "detail": verdict.detail,
         "tensors": tensors,
     }
-
-
-def _json_number(value: object) -> object:
-    """JSON has neither NaN nor infinity."""
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _word(written: str) -> str:

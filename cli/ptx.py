@@ -9,8 +9,7 @@ import typer
 
 from ..hardware.arch import get_arch
 from ..toolchain.storage import write_atomically
-from .build import Emit
-from .common import AsJson, new_app, print_json
+from .common import AsJson, Emit, EmitOption, new_app, print_json, require_apart
 from .main import FAILED_CHECK
 
 app = new_app()
@@ -37,7 +36,7 @@ def ptx(
         Precision, typer.Option(case_sensitive=False, help="Whether multiplies and adds may be contracted.")
     ] = Precision.EXACT,
     mode: Annotated[Mode | None, typer.Option(case_sensitive=False, help="Where a workgroup runs, on RDNA.")] = None,
-    emit: Annotated[Emit, typer.Option(case_sensitive=False, help="The object, its IR or its assembly.")] = Emit.HSACO,
+    emit: EmitOption = Emit.HSACO,
     check: Annotated[Path | None, typer.Option(help="Compare with a recording from `gfxforge ptx-record`.")] = None,
     device: Annotated[str | None, typer.Option(help="Where the check runs; by default the emulator.")] = None,
     as_json: AsJson = False,
@@ -47,12 +46,8 @@ def ptx(
 
     if output is None and check is None:
         raise ValueError("give -o FILE to write the object, --check FILE to check it, or both")
-    if (
-        output
-        and output.exists()
-        and any(given and given.exists() and output.samefile(given) for given in (file, check))
-    ):
-        raise ValueError(f"the object would overwrite the input {output}")
+    if output:
+        require_apart(output, file, check)
     target, source = get_arch(arch), read_ptx(file)
     result = translate(
         source, target, entries=entry, wave_size=wave, precision=precision.value, mode=mode.value if mode else None
@@ -62,8 +57,7 @@ def ptx(
         report["check"] = _check(check, source, result, device or f"emulator:{target}")
     passed = not check or report["check"]["passed"]
     if output and passed:
-        text = None if emit is Emit.HSACO else result.llvm if emit is Emit.LLVM else result.asm
-        write_atomically(output, result.binary if text is None else text.encode())
+        write_atomically(output, emit.of(result.compiled))
         report["output"] = str(output)
     if as_json:
         print_json(report)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .common import AsJson, new_app, print_json
+from .common import AsJson, new_app, print_json, require_apart
 
 app = new_app()
 
@@ -24,8 +24,7 @@ def ptx_record(
     from ..golden.ptx_launch import read_launch_file
     from ..runtime import open_device
 
-    if output.exists() and any(given.exists() and output.samefile(given) for given in (file, launches)):
-        raise ValueError(f"the recording would overwrite the input {output}")
+    require_apart(output, file, launches)
     source = read_ptx(file)
     arrays, wanted = read_launch_file(launches)
     source.require([launch.entry for launch in wanted])

@@ -6,4 +6,5 @@ from ..kernels.texture import TEXTURE_NAMES, TextureSpec, texture_spec
 
 
 def any_spec(name: str) -> Spec | TextureSpec:
-    return texture_spec(name) if name in TEXTURE_NAMES else spec_named(name)
+    plain = name.strip().lower()
+    return texture_spec(plain) if plain in TEXTURE_NAMES else spec_named(name)

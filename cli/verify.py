@@ -1,6 +1,5 @@
 """`gfxforge verify`."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .common import AsJson, new_app, print_json
+from .common import AsJson, json_number, new_app, print_json
 from .main import FAILED_CHECK
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ def verify(
             print(f"{verdict.status:<8}{verdict.name}: {detail}", flush=True)
     tally = Counter(verdict.status for verdict in results)
     if as_json:
-        objects = [asdict(verdict) | {"error": _finite(verdict.error)} for verdict in results]
+        objects = [asdict(verdict) | {"error": json_number(verdict.error)} for verdict in results]
         print_json({"arch": target.arch.name, "device": target.name, "passed": not tally["failed"], "objects": objects})
     else:
         not_run = f", {tally['intact']} intact but not run" if tally["intact"] else ""
@@ -64,8 +63,3 @@ def _plan(
     if wanted not in (None, target.arch.name):
         raise ValueError(f"{target} is {target.arch}, not {wanted}")
     return target, verify_release(release, target, names) if release else verify_architecture(target, names)
-
-
-def _finite(error: float | None) -> float | None:
-    """JSON has no infinity, which is the error of a NaN."""
-    return error if error is not None and math.isfinite(error) else None

@@ -25,7 +25,6 @@ class Work:
     by_unit: Counter[str] = field(default_factory=Counter)  # keyed by UNITS
     by_opcode: Counter[str] = field(default_factory=Counter)
     matrix_flops: int = 0  # of WMMA and MFMA
-    dot_flops: int = 0  # of packed dot products, which run on the vector unit
     lds_cycles: int = 0
     lds_conflict_cycles: int = 0  # the part of `lds_cycles` that bank conflicts add
     lds_bytes: int = 0
@@ -41,7 +40,7 @@ class Work:
         return self.global_read_bytes + self.global_written_bytes
 
     def add(self, other: "Work", times: int = 1) -> None:
-        for name in ("instructions", "matrix_flops", "dot_flops", *_MEASURES):
+        for name in ("instructions", "matrix_flops", *_MEASURES):
             setattr(self, name, getattr(self, name) + getattr(other, name) * times)
         for total, part in ((self.by_unit, other.by_unit), (self.by_opcode, other.by_opcode)):
             for key, count in part.items():

@@ -37,7 +37,7 @@ class Instruction:
     """A decoder takes operands and modifiers from this, and notes on it what the checkers and counts must know."""
 
     unit = "other"
-    flops = 0  # for one wave
+    flops = 0  # of a matrix instruction, for one wave
     flow: Flow | None = None
     reads = 0
     writes = 0

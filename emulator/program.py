@@ -35,8 +35,7 @@ class Block:
             instructions=len(self.instructions),
             by_unit=Counter(instruction.unit for instruction in self.instructions),
             by_opcode=Counter(instruction.name for instruction in self.instructions),
-            matrix_flops=sum(instruction.flops for instruction in self.instructions if instruction.unit == "matrix"),
-            dot_flops=sum(instruction.flops for instruction in self.instructions if instruction.unit != "matrix"),
+            matrix_flops=sum(instruction.flops for instruction in self.instructions),
         )
 
 

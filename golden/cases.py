@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..compiler.dtypes import DType
 from ..ops import unified_attention
-from ..ops.tensors import numpy_type
+from ..runtime.arrays import numpy_type
 from . import paged_reference
 from .compare import Miss, row_error
 from .reference import Reference

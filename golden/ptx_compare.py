@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from ..runtime.arrays import Array
+from .rounding import last_place
 
 _FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 _TYPES = {"bits": np.uint8, "u8": np.uint8, "u16": np.uint16, "u32": np.uint32, **_FLOATS}
@@ -68,11 +69,7 @@ class Rule:
         return np.asarray(shares.max(axis=1, initial=0.0)).reshape(got.shape)
 
     def _unit(self, values: Array) -> Array | float:
-        if self.type not in _FLOATS:
-            return 1.0
-        info = ml_dtypes.finfo(_FLOATS[self.type])
-        _, exponents = np.frexp(np.maximum(np.abs(values), float(info.smallest_normal)))
-        return np.asarray(np.ldexp(float(info.eps), exponents - 1))
+        return last_place(values, _FLOATS[self.type]) if self.type in _FLOATS else 1.0
 
 
 @dataclass(frozen=True)

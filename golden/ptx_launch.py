@@ -1,27 +1,25 @@
 """A launch of a PTX entry, described so that any device can repeat it. docs/ptx.md gives the JSON."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ..runtime import Device, Kernel
 from ..runtime.arrays import Array
+from ..toolchain.documents import MAX_JSON_BYTES, abridged, field, load_json, require_only, require_version
 from .ptx_compare import Rule
 
 VERSION = 1
 MAX_BYTES = 1 << 30  # all the arrays of one launch file or recording
-MAX_JSON_BYTES = 16 << 20
 
 _NUMBERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float16", "float32", "float64")
 _RESOURCES = ("buffer", "texture", "surface")
 _SAMPLER = {"filter": str, "address": str, "normalized_coords": bool, "normalized_read": bool}
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Launch:
 
     @classmethod
     def from_json(cls, record: Any, arrays: Mapping[str, Array]) -> "Launch":
-        _only(record, "a launch", "entry", "grid", "block", "args", "shared_bytes", "compare")
+        require_only(record, "a launch", "entry", "grid", "block", "args", "shared_bytes", "compare")
         args = field(record, "args", list)
         for arg in args:
             _check_argument(arg, arrays, in_block=False)
@@ -85,7 +83,7 @@ def read_launch_file(path: Path) -> tuple[dict[str, Array], list[Launch]]:
         text = file.read(MAX_JSON_BYTES + 1)
     try:
         document = load_json(text)
-        _only(document, "a launch file", "version", "arrays", "launches")
+        require_only(document, "a launch file", "version", "arrays", "launches")
         require_version(field(document, "version", int, VERSION), VERSION)
         arrays: dict[str, Array] = {}
         for seed, (name, recipe) in enumerate(field(document, "arrays", dict).items()):
@@ -103,62 +101,17 @@ def launches_from_json(document: Any, arrays: Mapping[str, Array]) -> list[Launc
     return launches
 
 
-def load_json(text: bytes) -> Any:
-    if len(text) > MAX_JSON_BYTES:
-        raise ValueError(f"the JSON may have at most {MAX_JSON_BYTES >> 20} MiB")
-    try:
-        return json.loads(text, object_pairs_hook=_without_repeats)  # given bytes, it finds the encoding
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise ValueError(f"this is not JSON: {error}") from None
-
-
-def require_version(version: int, ours: int) -> None:
-    if version != ours:
-        advice = "; upgrade gfxforge" if version > ours else ""
-        raise ValueError(f"the file has version {version}, and this gfxforge reads {ours}{advice}")
-
-
-def field(record: Any, key: str, kind: type[_T], default: _T | None = None) -> _T:
-    value = record.get(key, default) if isinstance(record, dict) else None
-    if value is None:
-        raise ValueError(f'"{key}" is missing from {_abridged(record)}')
-    if type(value) is not kind:
-        raise ValueError(f'"{key}" must be of type {kind.__name__}, not {_abridged(value)}')
-    return value
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    record: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in record:
-            raise ValueError(f'"{key}" is given twice')
-        record[key] = value
-    return record
-
-
-def _only(record: Any, what: str, *keys: str) -> None:
-    if not isinstance(record, dict):
-        raise ValueError(f"{what} is a JSON object, not {_abridged(record)}")
-    if unknown := record.keys() - keys:
-        raise ValueError(f'{what} has no "{min(unknown)}"; it has {", ".join(keys)}')
-
-
-def _abridged(value: object) -> str:
-    text = repr(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."
-
-
 def _extents(record: dict[str, Any], key: str, most: int = 3) -> list[int]:
     value = record.get(key)
     extents: list[Any] = value if isinstance(value, list) else [value]
     if not 1 <= len(extents) <= most or not all(type(extent) is int and extent > 0 for extent in extents):
-        raise ValueError(f'"{key}" must be 1 to {most} positive integers, not {_abridged(value)}')
+        raise ValueError(f'"{key}" must be 1 to {most} positive integers, not {abridged(value)}')
     return extents
 
 
 def _array(arrays: Mapping[str, Array], name: Any) -> Array:
     if not isinstance(name, str) or name not in arrays:
-        raise ValueError(f"there is no array {_abridged(name)}; the arrays are {', '.join(arrays)}")
+        raise ValueError(f"there is no array {abridged(name)}; the arrays are {', '.join(arrays)}")
     return arrays[name]
 
 
@@ -166,14 +119,14 @@ def _kind(arg: Any) -> str:
     known = (*_RESOURCES, "block", *_NUMBERS)
     kinds = [kind for kind in known if isinstance(arg, dict) and kind in arg]
     if len(kinds) != 1:
-        raise ValueError(f"an argument has exactly one of the keys {', '.join(known)}, unlike {_abridged(arg)}")
+        raise ValueError(f"an argument has exactly one of the keys {', '.join(known)}, unlike {abridged(arg)}")
     return kinds[0]
 
 
 def _check_argument(arg: Any, arrays: Mapping[str, Array], in_block: bool) -> None:
     kind = _kind(arg)
     options: Mapping[str, Any] = _SAMPLER if kind == "texture" else {"bytes": int} if kind == "block" else {}
-    _only(arg, f"a {kind} argument", kind, *options)
+    require_only(arg, f"a {kind} argument", kind, *options)
     for key in options.keys() & arg.keys():
         field(arg, key, options[key])
     if kind in _RESOURCES:
@@ -194,7 +147,7 @@ def _number(dtype: str, value: Any) -> Array:
         with np.errstate(over="raise"):
             return np.array(value, dtype)
     except (OverflowError, FloatingPointError):
-        raise ValueError(f"{_abridged(value)} is not a value of {dtype}") from None
+        raise ValueError(f"{abridged(value)} is not a value of {dtype}") from None
 
 
 def _laid_out(members: Sequence[bytes], size: int | None) -> bytes:
@@ -216,18 +169,18 @@ def _laid_out(members: Sequence[bytes], size: int | None) -> bytes:
 
 def _make_array(recipe: Any, folder: Path, seed: int, room: int) -> Array:
     if isinstance(recipe, dict) and "file" in recipe:
-        _only(recipe, "an array from a file", "file")
+        require_only(recipe, "an array from a file", "file")
         return _load_array(folder / field(recipe, "file", str), room)
-    _only(recipe, "an array", "dtype", "shape", "fill", "random")
+    require_only(recipe, "an array", "dtype", "shape", "fill", "random")
     dtype, shape = field(recipe, "dtype", str).lower(), _extents(recipe, "shape", most=8)
     if dtype not in _NUMBERS:
-        raise ValueError(f'"dtype" is one of {", ".join(_NUMBERS)}, not {_abridged(dtype)}')
+        raise ValueError(f'"dtype" is one of {", ".join(_NUMBERS)}, not {abridged(dtype)}')
     _require_room(math.prod(shape) * np.dtype(dtype).itemsize, room)
     if "random" not in recipe:
         return np.full(shape, _number(dtype, recipe.get("fill", 0)))
     ends = [_number(dtype, end).item() for end in field(recipe, "random", list)]
     if "fill" in recipe or len(ends) != 2 or not 0 <= ends[1] - ends[0] < math.inf:
-        raise ValueError(f'"random" is [lowest, highest] and takes the place of "fill", unlike {_abridged(recipe)}')
+        raise ValueError(f'"random" is [lowest, highest] and takes the place of "fill", unlike {abridged(recipe)}')
     random = np.random.default_rng(seed)
     if dtype.startswith("float"):
         return random.uniform(ends[0], ends[1], shape).astype(dtype)

@@ -13,8 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from ..runtime.arrays import Array
+from ..toolchain.documents import field, load_json, require_version
 from ..toolchain.storage import replacing
-from .ptx_launch import MAX_BYTES, Launch, field, launches_from_json, load_json, require_version
+from .ptx_launch import MAX_BYTES, Launch, launches_from_json
 
 FORMAT = "gfxforge-ptx-recording"
 VERSION = 1

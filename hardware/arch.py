@@ -61,6 +61,11 @@ class Arch:
     def is_amd(self) -> bool:
         return self.isa != "ptx"
 
+    @property
+    def has_wgp_mode(self) -> bool:
+        """Whether a workgroup may span a pair of CUs."""
+        return self.isa in ("gfx10", "gfx11", "gfx12")
+
     def has(self, capability: str) -> bool:
         if capability not in CAPABILITIES:
             raise ValueError(f"unknown capability {capability!r}; the known ones are {', '.join(CAPABILITIES)}")

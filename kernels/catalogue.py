@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from ..compiler.dtypes import DType, e4m3, e4m3fnuz
 from ..hardware.arch import Arch
 from ..hardware.literals import read_literals
 from .cache import Append, Dequantize
@@ -24,9 +25,13 @@ _NAME = re.compile(
 )
 
 
+def released_fp8(arch: Arch) -> DType:
+    """The flavour of e4m3 that the chip converts, if it converts any."""
+    return e4m3fnuz if arch.has("fp8_fnuz") else e4m3
+
+
 def release_names(arch: Arch) -> list[str]:
-    fp8 = "e4m3fnuz" if arch.has("fp8_fnuz") else "e4m3"
-    return [name.format(atom=arch.atom, fp8=fp8) for name in _CATALOGUE["KERNELS"]]
+    return [name.format(atom=arch.atom, fp8=released_fp8(arch).name) for name in _CATALOGUE["KERNELS"]]
 
 
 def catalogue_names() -> list[str]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..compiler.dtypes import DType
 from ..kernels.arguments import Encoding, Indices, PerHead
-from ..runtime.arrays import is_tensor
-from .tensors import Signature, View, type_name
+from ..runtime.arrays import is_tensor, type_name
+from .tensors import Signature, View
 
 _LARGEST_F32 = float(np.finfo(np.float32).max)
 

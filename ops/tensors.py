@@ -4,16 +4,14 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..compiler.dtypes import DType
 from ..compiler.memory import WIDEST_ACCESS
 from ..kernels.spec import DTYPES
-from ..runtime.arrays import Array, address_of, host_array, is_tensor
+from ..runtime.arrays import Array, address_of, host_array, is_tensor, numpy_type, type_name
 
 # None for a missing argument, a float for a plain number, and else a tuple that `View.of` reads.
 Signature = Any
@@ -108,16 +106,6 @@ class View:
         if missing < 0 or any(own not in (1, size) for own, size in zip(self.shape, shape[missing:], strict=True)):
             raise ValueError(f"{self.name} has the shape {self.shape}, which does not broadcast to {tuple(shape)}")
         return (0,) * missing + self.byte_strides
-
-
-@cache
-def type_name(dtype: object) -> str:
-    """NumPy and torch name their types alike."""
-    return str(dtype).removeprefix("torch.")
-
-
-def numpy_type(name: str) -> Any:
-    return getattr(ml_dtypes, name, name)
 
 
 @dataclass(frozen=True)

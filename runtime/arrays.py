@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Hashable
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -30,18 +31,23 @@ def host_array(value: Any) -> Array:
         raise ValueError("a sparse, lazily negated or lazily conjugated tensor does not hold its values in memory")
     # NumPy lacks some of torch's types, so the memory crosses over as integers.
     integers = getattr(torch, f"int{8 * min(value.element_size(), 8)}")
-    array: Array = value.detach().view(integers).numpy().view(_numpy_dtype(value.dtype))
+    array: Array = value.detach().view(integers).numpy().view(numpy_type(type_name(value.dtype)))
     return array
 
 
-def _numpy_dtype(dtype: object) -> np.dtype[Any]:
+@cache
+def type_name(dtype: object) -> str:
+    """NumPy and torch name their types alike."""
+    return str(dtype).removeprefix("torch.")
+
+
+def numpy_type(name: str) -> np.dtype[Any]:
     import ml_dtypes
 
-    name = str(dtype).removeprefix("torch.")
     try:
         return np.dtype(getattr(ml_dtypes, name, name))
     except TypeError:
-        raise ValueError(f"tensors of {dtype} are not supported") from None
+        raise ValueError(f"tensors of {name} are not supported") from None
 
 
 def address_of(array: Array) -> int:

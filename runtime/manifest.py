@@ -5,12 +5,13 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, TypeVar
 
 from ..hardware.arch import get_arch
 from ..toolchain.code_object import CodeObject
+from ..toolchain.documents import field, load_json, optional_field, require_version
 from .sources import catalogue_digest, toolchain_versions
 
 MANIFEST_NAME = "manifest.json"
@@ -103,7 +104,7 @@ class Entry:
             size=len(hsaco),
             sha256=hashlib.sha256(hsaco).hexdigest(),
             kernels={
-                kernel.name: Resources(**{field.name: getattr(kernel, field.name) for field in fields(Resources)})
+                kernel.name: Resources(**{each.name: getattr(kernel, each.name) for each in fields(Resources)})
                 for kernel in code.kernels.values()
             },
             toolchain=toolchain_versions(),
@@ -118,7 +119,7 @@ class Entry:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Entry":
-        return _entry(_load(text))
+        return _read(text, _entry)
 
 
 @dataclass(frozen=True)
@@ -141,15 +142,7 @@ class Manifest:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Manifest":
-        document = _load(text)
-        if not isinstance(document, dict) or document.get("format") != FORMAT:
-            raise ManifestError(f'this is not the manifest of a gfxforge release: "format" is not "{FORMAT}"')
-        version = _field(document, "version", int)
-        if version != VERSION:
-            advice = "; upgrade gfxforge" if version > VERSION else ""
-            raise ManifestError(f"the manifest has version {version}, and this gfxforge reads {VERSION}{advice}")
-        entries = tuple(_entry(record) for record in _field(document, "objects", list))
-        return cls(get_arch(_field(document, "arch", str)).name, entries)
+        return _read(text, _manifest)
 
 
 def is_plain_path(path: str) -> bool:
@@ -166,53 +159,40 @@ def _dump(document: object) -> str:
     return json.dumps(document, indent=2, sort_keys=True, allow_nan=False) + "\n"
 
 
-def _load(text: str | bytes) -> Any:
+def _read(text: str | bytes, interpret: Callable[[Any], _T]) -> _T:
     try:
-        # Given bytes, json finds the encoding and skips a byte order mark.
-        return json.loads(text.encode() if isinstance(text, str) else text)
-    except (ValueError, RecursionError) as error:
-        raise ManifestError(f"the manifest is not JSON: {error}") from None
+        return interpret(load_json(text.encode() if isinstance(text, str) else text))
+    except ValueError as error:
+        raise ManifestError(f"cannot read the manifest: {error}") from None
 
 
-def _field(record: Any, key: str, kind: type[_T]) -> _T:
-    if not isinstance(record, dict) or key not in record:
-        raise ManifestError(f'the manifest lacks "{key}" in {_abridged(record)}')
-    value = record[key]
-    if kind is float and type(value) is int and abs(value) < 2**53:
-        value = float(value)
-    if type(value) is not kind:
-        raise ManifestError(f'the manifest\'s "{key}" must be of type {kind.__name__}, not {_abridged(value)}')
-    return value
-
-
-def _optional(record: dict[str, Any], key: str, kind: type[_T]) -> _T | None:
-    return None if record.get(key) is None else _field(record, key, kind)
+def _manifest(document: Any) -> Manifest:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f'this is not the manifest of a gfxforge release: "format" is not "{FORMAT}"')
+    require_version(field(document, "version", int), VERSION)
+    entries = tuple(_entry(record) for record in field(document, "objects", list))
+    return Manifest(get_arch(field(document, "arch", str)).name, entries)
 
 
 def _flat(cls: type[_T], record: Any) -> _T:
     """A dataclass of strings and numbers."""
-    return cls(**{name: _field(record, name, kind) for name, kind in cls.__annotations__.items()})
+    return cls(**{name: field(record, name, kind) for name, kind in cls.__annotations__.items()})
 
 
 def _entry(record: Any) -> Entry:
-    name = _field(record, "name", str)
-    verification = _optional(record, "verification", dict)
+    name = field(record, "name", str)
+    verification = optional_field(record, "verification", dict)
     return Entry(
         name=name,
-        kind=_field(record, "kind", str),
-        arch=get_arch(_field(record, "arch", str)).name,
-        file=_field(record, "file", str),
-        size=_field(record, "size", int),
-        sha256=_field(record, "sha256", str).lower(),
-        kernels={kernel: _flat(Resources, usage) for kernel, usage in _field(record, "kernels", dict).items()},
-        toolchain=_field(record, "toolchain", dict),
-        spec=_optional(record, "spec", dict),
-        sources=_optional(record, "sources", str),
+        kind=field(record, "kind", str),
+        arch=get_arch(field(record, "arch", str)).name,
+        file=field(record, "file", str),
+        size=field(record, "size", int),
+        sha256=field(record, "sha256", str).lower(),
+        kernels={kernel: _flat(Resources, usage) for kernel, usage in field(record, "kernels", dict).items()},
+        toolchain=field(record, "toolchain", dict),
+        spec=optional_field(record, "spec", dict),
+        sources=optional_field(record, "sources", str),
         verification=None if verification is None else _flat(Verification, verification),
-        details=_optional(record, "details", dict) or {},
+        details=optional_field(record, "details", dict) or {},
     )
-
-
-def _abridged(value: object) -> str:
-    text = repr(value)
-    return text if len(text) <= 60 else f"{text[:57]}..."

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..hardware.arch import bare_name
+from ..hardware.arch import Arch, bare_name
 
 MAX_OBJECT_BYTES = 256 << 20  # on disk, and again once loaded
 
@@ -65,6 +65,13 @@ class KernelInfo:
     def explicit_args(self) -> tuple[Argument, ...]:
         """The arguments that a caller passes; the runtime fills in the hidden ones."""
         return tuple(arg for arg in self.args if not arg.value_kind.startswith("hidden_"))
+
+    @property
+    def has_dynamic_stack(self) -> bool:
+        return bool(self.descriptor[57] & 0x08)  # bit 11 of the kernel code properties
+
+    def in_wgp_mode(self, arch: Arch) -> bool:
+        return arch.has_wgp_mode and bool(self.descriptor[51] & 0x20)  # bit 29 of COMPUTE_PGM_RSRC1
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,6 @@ from ..hardware.arch import get_arch
 from .code_object import CodeObject, KernelInfo
 from .llvm import disassemble
 
-# Fields of the kernel descriptor, as (byte, mask).
-_WGP_MODE = (51, 0x20)  # bit 29 of COMPUTE_PGM_RSRC1
-_USES_DYNAMIC_STACK = (57, 0x08)
-_ISAS_WITH_WGP_MODE = ("gfx10", "gfx11", "gfx12")
-
 
 class ContractError(ValueError):
     """An object breaks its contract."""
@@ -51,9 +46,9 @@ class Contract:
             yield f"is wave{kernel.wave_size}, not wave{self.wave_size}"
         if self.no_scratch and (kernel.scratch_bytes or kernel.vgpr_spills):
             yield f"uses {kernel.scratch_bytes} bytes of scratch and spills {kernel.vgpr_spills} vector registers"
-        if self.no_scratch and _is_set(kernel, _USES_DYNAMIC_STACK):
+        if self.no_scratch and kernel.has_dynamic_stack:
             yield "has a stack in scratch, of a size that is not known"
-        mode = "wgp" if get_arch(arch).isa in _ISAS_WITH_WGP_MODE and _is_set(kernel, _WGP_MODE) else "cu"
+        mode = "wgp" if kernel.in_wgp_mode(get_arch(arch)) else "cu"
         if self.mode not in (None, mode):
             yield f"runs in {mode.upper()} mode, not {str(self.mode).upper()} mode"
 
@@ -69,8 +64,3 @@ class Contract:
         for suffix in ("_dpp", "_sdwa", "_e32", "_e64"):
             plain = plain.removesuffix(suffix)
         return any(fnmatchcase(name, pattern.lower()) for name in (mnemonic, plain) for pattern in self.forbidden)
-
-
-def _is_set(kernel: KernelInfo, field: tuple[int, int]) -> bool:
-    byte, mask = field
-    return bool(kernel.descriptor[byte] & mask)

@@ -47,18 +47,13 @@ def occupancy(kernel: KernelInfo, arch: Arch, *, lanes: int | None = None, share
     if arch.isa == "gfx9":
         per_simd["SGPRs"] = _GFX9_SGPR_FILE // max(kernel.sgprs, 1)
 
-    cus = 2 if _spans_two_cus(kernel, arch) else 1
+    cus = 2 if kernel.in_wgp_mode(arch) else 1
     simds, waves = cus * arch.simds_per_cu, math.ceil(max(lanes, 1) / kernel.wave_size)
     workgroups = {limit: count * simds // waves for limit, count in per_simd.items()}
     if lds := kernel.lds_bytes + shared_bytes:
         workgroups["LDS"] = cus * arch.lds_bytes_per_cu // lds if lds <= arch.lds_bytes else 0
     limit = min(workgroups, key=workgroups.__getitem__)
     return Occupancy(workgroups[limit] * waves / simds, limit)
-
-
-def _spans_two_cus(kernel: KernelInfo, arch: Arch) -> bool:
-    """RDNA's WGP mode: bit 29 of the descriptor's COMPUTE_PGM_RSRC1."""
-    return arch.isa != "gfx9" and bool(kernel.descriptor[51] & 0x20)
 
 
 def kernel_lines(kernel: KernelInfo, lines: Sequence[Line]) -> list[Line]:

@@ -43,7 +43,7 @@ def python_kernel(name, src, archs = ALL_ARCHS, requires = [], srcs = [], tags =
 
     Args:
       name: the name in `src` of the kernel.
-      src: a Python file that defines the kernel, and `check`, which compares it with a reference.
+      src: a Python file that defines the kernel, and `check_<name>`, which compares it with a reference.
       archs: architectures.
       requires: capabilities. An architecture that lacks one gets an incompatible target, and no object in its release.
       srcs: files beside `src` that it imports or reads.

@@ -7,13 +7,14 @@ rounding to a narrower format to come out right.
 
 import math
 
+from ..dtypes import FP8_FORMATS
 from .ir import V
 
 MODES = ("rn", "rz", "rm", "rp")
 # Far enough below the other term that only its sign can matter, and near enough not to underflow.
 _NEGLIGIBLE = {32: -60, 64: -300}
 SMALLEST_NORMAL = {16: 2.0**-14, 32: 2.0**-126, 64: 2.0**-1022}
-_FP8 = {"e4m3": (3, 7, 448.0), "e5m2": (2, 15, 57344.0)}  # mantissa bits, bias and the largest number
+_FP8 = {dtype.name: layout for dtype, layout in FP8_FORMATS.items()}
 
 
 def is_finite(x: V) -> V:
@@ -167,7 +168,7 @@ def narrowed(x: V, name: str, mode: str) -> V:
 
 def to_fp8(x: V, name: str) -> V:
     """From f32, to nearest and saturating."""
-    mantissa, bias, largest = _FP8[name]
+    mantissa, bias, largest = _FP8[name].mantissa_bits, _FP8[name].bias, _FP8[name].largest
     dropped, size = 23 - mantissa, abs(x).call("minnum", largest)
     bits = size.bits()
     normal = (bits + (bits >> dropped & 1) + ((1 << dropped - 1) - 1) >> dropped) - (127 - bias << mantissa)

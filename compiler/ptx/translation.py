@@ -78,7 +78,7 @@ def translate(
     arch = get_arch(arch)
     if precision not in PRECISIONS or mode not in _MODES:
         raise ValueError(f"precision is 'exact' or 'fast', and mode 'wgp' or 'cu'; not {precision!r} and {mode!r}")
-    if not arch.is_amd or (mode == "wgp" and arch.isa not in ("gfx10", "gfx11", "gfx12")):
+    if not arch.is_amd or (mode == "wgp" and not arch.has_wgp_mode):
         raise ValueError(f"{arch} has no WGP mode" if arch.is_amd else f"PTX is translated for AMD GPUs, not {arch}")
     from ..backend import require_wave_size
 

@@ -15,7 +15,7 @@ def _dual(i: Instruction) -> Step:
     run_x, run_y = decode(x), decode(y)
     assert run_x
     assert run_y
-    i.reads, i.writes, i.flops = x.reads | y.reads, x.writes | y.writes, x.flops + y.flops
+    i.reads, i.writes = x.reads | y.reads, x.writes | y.writes
     written = x.operand(0)
     registers = slice(written.first, written.first + written.size)
 

@@ -94,7 +94,6 @@ def _words(i: Instruction, index: int, like: str) -> Reader:
 
 @decodes(r"v_dot2(?:c|acc)?_(f32|f16|bf16)_(f16|bf16)")
 def _dot_of_halves(i: Instruction, kind: str, factors: str) -> Step:
-    i.flops = 4 * i.target.lanes
     *_, addend_half, result_half = halves(i, [kind] * 4) if WIDTHS[kind] == 16 else (0, 0)
     addend = source(i, 3, kind, 2, addend_half) if len(i.operands) > 3 else i.source(0, kind)
     values = factor_values(i, floats.DTYPES[factors])
@@ -115,7 +114,6 @@ def _dot_of_halves(i: Instruction, kind: str, factors: str) -> Step:
 
 @decodes(r"v_dot4_f32_(fp8|bf8)_(fp8|bf8)")
 def _dot_of_small_floats(i: Instruction, *names: str) -> Step:
-    i.flops = 8 * i.target.lanes
     left, right = (floats.values_of(floats.small_float(name, False)) for name in names)
 
     def function(a: Array, b: Array, c: Array) -> Any:

@@ -5,11 +5,12 @@ import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+from ...toolchain.documents import field
 from ..files import GoldenError, read_json
 from ..reference import head_groups
 
@@ -201,19 +202,6 @@ def read_graph(path: Path) -> Graph:
         raise GoldenError(f"{path}: {error}") from None
 
 
-_Kind = TypeVar("_Kind")
-_KIND_NAMES = {list: "a list", dict: "an object", str: "text", int: "a whole number", bool: "true or false"}
-
-
-def _field(holder: Any, key: str, kind: type[_Kind], default: _Kind | None = None) -> _Kind:
-    """Null is the same as absent."""
-    value = holder.get(key) if isinstance(holder, dict) else None
-    value = default if value is None else value
-    if type(value) is not kind:
-        raise GoldenError(f"`{key}` must be {_KIND_NAMES[kind]}, not {json.dumps(value)[:40]}")
-    return value
-
-
 def _refuse_unknown(holder: Mapping[str, Any], understood: Collection[str]) -> None:
     for key, value in holder.items():
         is_set = value is not None if key.endswith("_uid") else bool(value)  # 0 is a uid like any other
@@ -222,18 +210,18 @@ def _refuse_unknown(holder: Mapping[str, Any], understood: Collection[str]) -> N
 
 
 def _graph(document: Mapping[str, Any]) -> Graph:
-    nodes = _field(document, "nodes", list)
-    types = [_field(node, "type", str) for node in nodes]
+    nodes = field(document, "nodes", list)
+    types = [field(node, "type", str) for node in nodes]
     if [name.lower() for name in types] != [_NODE_TYPE.lower()]:
         raise GoldenError(f"its nodes are {types}, and gfxforge runs only a single {_NODE_TYPE}")
-    attributes = _field(nodes[0], "attributes", dict)
-    ports = _field(nodes[0], "inputs", dict) | _field(nodes[0], "outputs", dict)
+    attributes = field(nodes[0], "attributes", dict)
+    ports = field(nodes[0], "inputs", dict) | field(nodes[0], "outputs", dict)
     _refuse_unknown(attributes, _UNDERSTOOD_ATTRIBUTES)
     _refuse_unknown(ports, [f"{role}_tensor_uid" for role in ROLES])
 
-    entries = _field(document, "tensors", list)
+    entries = field(document, "tensors", list)
     tensors = {
-        role: _tensor(role, _field(ports, f"{role}_tensor_uid", int), entries)
+        role: _tensor(role, field(ports, f"{role}_tensor_uid", int), entries)
         for role in ROLES
         if role in ("q", "k", "v", "o") or ports.get(f"{role}_tensor_uid") is not None
     }
@@ -247,15 +235,15 @@ def _graph(document: Mapping[str, Any]) -> Graph:
 
 def _tensor(role: str, uid: int, entries: list[Any]) -> Tensor:
     name = ROLES[role].name
-    matches = [entry for entry in entries if _field(entry, "uid", int) == uid]
+    matches = [entry for entry in entries if field(entry, "uid", int) == uid]
     if len(matches) != 1:
         raise GoldenError(f"`{role}_tensor_uid` is {uid}, and {len(matches)} tensors have that uid")
     entry = matches[0]
     _refuse_unknown(entry, _UNDERSTOOD_TENSOR_KEYS)
-    data_type = _field(entry, "data_type", str).strip().lower()
+    data_type = field(entry, "data_type", str).strip().lower()
     if data_type not in ROLES[role].dtypes:
         raise GoldenError(f"{name} has data_type {data_type!r}, and gfxforge runs {', '.join(ROLES[role].dtypes)}")
-    dims, strides = _field(entry, "dims", list), _field(entry, "strides", list)
+    dims, strides = field(entry, "dims", list), field(entry, "strides", list)
     ranks = (4,) if role in ("q", "k", "v", "o") else (1, 2, 3, 4)
     if len(dims) not in ranks or not all(type(dim) is int and dim > 0 for dim in dims):
         raise GoldenError(f"{name} has dims {dims}, which must be {'4 ' if len(ranks) == 1 else ''}positive numbers")
@@ -279,10 +267,10 @@ def _scale(attributes: Mapping[str, Any], head_dim: int) -> float:
 
 def _band(attributes: Mapping[str, Any], square: bool) -> tuple[bool, int, int]:
     """Causal is spelt either with bounds and an alignment, or with one of two older booleans."""
-    left, right = (_field(attributes, key, int, -1) for key in ("left_bound", "right_bound"))
-    alignment = _field(attributes, "diagonal_alignment", str, "TOP_LEFT").strip().upper()
+    left, right = (field(attributes, key, int, -1) for key in ("left_bound", "right_bound"))
+    alignment = field(attributes, "diagonal_alignment", str, "TOP_LEFT").strip().upper()
     top_left, bottom_right = (
-        _field(attributes, key, bool, False) for key in ("causal_mask", "causal_mask_bottom_right")
+        field(attributes, key, bool, False) for key in ("causal_mask", "causal_mask_bottom_right")
     )
     if min(left, right) < -1:
         raise GoldenError(f"`left_bound` and `right_bound` must be -1 or more, not {left} and {right}")

@@ -87,5 +87,8 @@ def test_explain(capsys):
     assert report["lost"].keys() == {"paged", "scalar"}
     assert main(["explain", "--arch", "gfx1032", "--head-dim", "33"]) == 0
     assert "attention_dot2_f16_d64_narrow" in capsys.readouterr().out
+    for option in ("--window", "--page-size"):
+        assert main(["explain", "--arch", "gfx942", option, "32"]) == 0
+        assert capsys.readouterr().out.startswith("paged_mfma")
     assert main(["explain", "--arch", "gfx942", "--heads", "7"]) == 2
     assert "7 heads" in capsys.readouterr().err

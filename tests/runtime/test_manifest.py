@@ -66,7 +66,7 @@ def test_the_order_of_the_entries_does_not_show():
         ({"format": "npm"}, "not the manifest of a gfxforge release"),
         ({"arch": "gfx1104"}, "unknown architecture 'gfx1104'"),
         ({"arch": "gfx1101"}, "is for gfx1100, in a release for gfx1101"),
-        ({"objects": [7]}, 'lacks "name" in 7'),
+        ({"objects": [7]}, '"name" is missing from 7'),
         ({"first_object": {"size": "12"}}, "\"size\" must be of type int, not '12'"),
         ({"first_object": {"sha256": "12"}}, "not 64 hexadecimal digits"),
         ({"first_object": {"kind": "shader"}}, "unknown kind 'shader'"),
@@ -86,6 +86,11 @@ def test_a_bad_manifest_is_refused_with_the_cause(changes, message):
 def test_what_is_not_json_is_refused(text):
     with pytest.raises(ManifestError, match="not JSON"):
         Manifest.from_json(text)
+
+
+def test_a_field_that_is_given_twice_is_refused():
+    with pytest.raises(ManifestError, match='"size" is given twice'):
+        Manifest.from_json(VERSION_1.replace('"size"', '"size": 1, "size"'))
 
 
 def test_any_value_in_any_field_is_read_or_refused():
