@@ -1,4 +1,4 @@
-"""Finds the peer's best settings, by the same model and the same rule as `gfxforge tune` finds ours."""
+"""Finds the peer's best settings, by the same model as `gfxforge tune` finds ours."""
 
 import json
 from dataclasses import asdict
@@ -9,14 +9,12 @@ from ..compiler.dtypes import bf16
 from ..emulator import Work
 from ..golden.cases import PagedCase
 from ..hardware.arch import Arch
-from ..toolchain.code_object import CodeObject
-from ..toolchain.inspection import occupancy
 from ..toolchain.storage import write_atomically
 from . import peer
 from .cases import CASES, Decoding, Prefill, half_for
 from .counting import counting_device
 from .triton_objects import TritonObject, compile_all
-from .tune import Trial, best, cost, prefill_inputs
+from .tune import cost, prefill_inputs
 
 
 def _work(case: Prefill | Decoding, arch: Arch, settings: peer.Settings, code: TritonObject, keys: int) -> Work:
@@ -32,19 +30,16 @@ def _work(case: Prefill | Decoding, arch: Arch, settings: peer.Settings, code: T
 
 
 def _best(case: Prefill | Decoding, arch: Arch) -> peer.Settings:
+    """Spills and low occupancy cost the peer nothing here, so that no rule of ours can weaken it."""
     every = list(peer.all_settings(case))
-    trials, spilling = list[Trial[peer.Settings]](), list[Trial[peer.Settings]]()
-    for settings, code in zip(
-        every, compile_all([peer.request(case, arch, each) for each in every], arch), strict=True
-    ):
-        info = CodeObject.parse(code.hsaco).kernel(code.name)
-        if code.shared_bytes > arch.lds_bytes or (info.scratch_bytes and trials):
-            continue
+    codes = compile_all([peer.request(case, arch, each) for each in every], arch)
+    fitting = {each: code for each, code in zip(every, codes, strict=True) if code.shared_bytes <= arch.lds_bytes}
+
+    def cycles(settings: peer.Settings) -> float:
         rows = settings.rows if isinstance(case, Prefill) else None
-        cycles = cost(partial(_work, case, arch, settings, code), rows, settings.keys, arch)
-        waves = occupancy(info, arch, lanes=code.threads, shared_bytes=code.shared_bytes).waves_per_simd
-        (spilling if info.scratch_bytes else trials).append(Trial(settings, cycles, waves))
-    return best(sorted(trials or spilling, key=lambda trial: trial.cost)).choice
+        return cost(partial(_work, case, arch, settings, fitting[settings]), rows, settings.keys, arch)
+
+    return min(fitting, key=cycles)
 
 
 def sweep(arch: Arch) -> None:

@@ -10,12 +10,13 @@ import pytest
 
 from gfxforge.bench import model, modelled
 from gfxforge.bench.cases import Decoding, Prefill
-from gfxforge.bench.tune import Trial, best
+from gfxforge.bench.tune import Trial, _block_work, best, cost
 from gfxforge.cli.main import main
 from gfxforge.compiler.dtypes import f16
 from gfxforge.emulator import Work
 from gfxforge.hardware.arch import get_arch
 from gfxforge.kernels import tuning
+from gfxforge.kernels.catalogue import spec_named
 from gfxforge.kernels.dispatch import choose_dense
 from gfxforge.kernels.problems import DenseProblem
 
@@ -39,6 +40,21 @@ def test_the_busiest_cu_counts():
 
 def test_occupancy_is_not_traded_for_a_better_figure():
     assert best([Trial("crowded", 1.0, 1), Trial("early", 2.01, 2), Trial("late", 2.0, 4)]).choice == "early"
+
+
+def test_the_tuner_prices_a_decode_by_its_bytes_from_dram():
+    def block(keys):
+        return Work(global_read_bytes=4000 * keys)
+
+    short, long = 128 * 4000 / 4, 4096 * 4000 / 4
+    assert cost(block, None, 32, RDNA3) == pytest.approx((short * long) ** 0.5)
+
+
+def test_the_tuner_sees_no_tile_done_twice():
+    spec = spec_named("attention_wmma_f16_d64")
+    tiling = spec.tiling_on(RDNA3)
+    two, three = (_block_work(spec, RDNA3, tiles * tiling.block_keys).matrix_flops for tiles in (2, 3))
+    assert three - two == 4 * tiling.block_rows * tiling.block_keys * 64
 
 
 def test_both_sides_are_run_checked_and_above_the_floor(monkeypatch):

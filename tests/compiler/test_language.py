@@ -59,6 +59,29 @@ def test_bf16_rounds_to_nearest_even(arch):
     assert got.tobytes() == values.astype(ml_dtypes.bfloat16).tobytes()
 
 
+@pytest.mark.parametrize(("arch", "truncates"), [("gfx1100", True), ("gfx950", False)])
+def test_quick_narrowing_has_no_bias_once_its_gain_is_applied(arch, truncates):
+    values = np.exp2(np.random.default_rng(0).uniform(-8, 8, 64 * COUNT)).astype(np.float32)
+
+    def bias(function):
+        return np.mean(apply(function, arch, gl.f32, gl.bf16, values).astype(float) / values - 1)
+
+    assert (bias(lambda x: gl.narrow_quickly(x, gl.bf16)) < -2e-3) == truncates
+    assert abs(bias(lambda x: gl.narrow_quickly(x * gl.narrowing_gain(gl.bf16), gl.bf16))) < 1e-4
+
+
+@pytest.mark.parametrize("bounds", [(3, 3), (3, 4), (3, 7, 4), (3, 8, 4), (0, 5), (5, 0)], ids=str)
+def test_a_loop_counts_as_range_does(bounds):
+    def added(x):
+        total = gl.Variable(x)
+        for index in gl.loop(*bounds):
+            total.value = total.value + index + 100
+        return total.value
+
+    got = apply(added, "gfx1100", gl.i32, gl.i32, np.zeros(COUNT, np.int32))
+    assert set(got) == {sum(index + 100 for index in range(*bounds))}
+
+
 def test_tanh_is_accurate_at_both_ends():
     values = np.concatenate([np.logspace(-20, 5, 127), [np.inf]]).astype(np.float32)
     np.testing.assert_allclose(apply(gl.tanh, "gfx1100", gl.f32, gl.f32, -values), np.tanh(-values), rtol=5e-6)

@@ -6,6 +6,7 @@ import re
 
 import pytest
 
+from gfxforge.compiler import language
 from tests.docs.pages import PAGES, run_page
 
 
@@ -22,6 +23,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ +(.*)", _prose(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_manual_has_every_name_of_the_language():
+    (page,) = (page for page in PAGES if page.stem == "writing-kernels")
+    quoted = re.findall(r"\w+", " ".join(re.findall(r"`([^`]*)`", _prose(page))))
+    assert set(language.__all__) - set(quoted) == set()
 
 
 def _prose(page):

@@ -67,6 +67,12 @@ def test_releases_cover_the_image_models(head_dim):
         assert choose_dense(problem, arch).spec.name in release_names(arch)
 
 
+@pytest.mark.parametrize(("sequences", "columns"), [(1, 32), (4, 64), (8, 128), (64, 128)])
+def test_the_merge_of_few_rows_is_spread_over_the_cus(sequences, columns):
+    choice = choose_paged(replace(DECODE, sequences=sequences, tokens=sequences), GFX1250, segments=8)
+    assert choice.launches[1].grid == (32 * sequences, 128 // columns, 1)
+
+
 def test_a_head_past_the_limit_is_refused():
     with pytest.raises(ValueError, match="head_dim is 513, and it takes up to 512"):
         choose_dense(replace(DENSE, head_dim=513), GFX1250)

@@ -73,6 +73,13 @@ class DenseBehaviour:
         q[..., 0], k[...], k[0, 0, :, 0] = 8, 0, np.arange(300) / 8
         check(device, q, k, Draws().normal(f16, *v.shape), scale=growth)
 
+    @pytest.mark.parametrize("key", [140, 170, 200, 255])
+    def test_one_late_key_outweighs_the_rest(self, device, key):
+        """Its tile is done again, a few keys at a time, and only the last row sees a larger score."""
+        q, k, v = counting(3, 256)
+        q[0, 0, 2, 0], k[...], k[0, 0, key, 0] = 1, 0, 50
+        assert attention(q, k, v, scale=1.0, device=device)[0, 0, :, 0].tolist() == [128.5, 128.5, key + 1]
+
     def test_a_long_tail_of_small_weights_counts(self, device):
         """Each of them is below f16's smallest normal number, which some matrix units flush."""
         q, k, v = counting(1, 2000)
