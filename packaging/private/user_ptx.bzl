@@ -32,7 +32,7 @@ def _existing(ctx, path, kind):
     return path
 
 def _read_allowlist(ctx, path):
-    text = ctx.read(_existing(ctx, path, "allowlist"))
+    text = ctx.read(_existing(ctx, path, "allowlist")).replace("\000", "")  # UTF-16, as far as it is ASCII
     document = json.decode(text[max(text.find("{"), 0):] if text.find("{") <= 3 else text, default = None)  # past a BOM
     if type(document) != "dict" or type(document.get("files")) != "dict" or not document["files"]:
         fail('{} must be JSON such as {{"version": 1, "files": {{"a.ptx": {{"entries": ["a"]}}}}}}'.format(path))
@@ -46,7 +46,13 @@ def _read_allowlist(ctx, path):
                 fail("{}: {} has the unknown key {}; the keys are {}".format(path, file, repr(key), ", ".join(_KEYS)))
             if type(value) != _KEYS[key]:
                 fail("{}: {} of {} must be of type {}, not {}".format(path, repr(key), file, _KEYS[key], repr(value)))
-    return document["files"]
+    return {file: {key: _in_lower_case(key, row[key]) for key in row} for file, row in document["files"].items()}
+
+def _in_lower_case(key, value):
+    """Names of our own. Those of files and entries are the user's, and keep their case."""
+    if key == "mode":
+        return value.lower()
+    return [str(each).lower() for each in value] if key in ("archs", "precisions", "requires") else value
 
 def _require_entries(ctx, path, entries):
     """The translator checks this too, but Bazel might first spend minutes on the rest of the release."""

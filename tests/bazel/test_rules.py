@@ -57,6 +57,17 @@ def test_a_missing_ptx_directory_is_named(module):
     assert "the directory /absent/ptx does not exist" in refusal
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_an_allowlist_saved_on_windows_in_other_letter_case(module, tmp_path, encoding):
+    row = {"entries": ["brighten"], "archs": ["GFX1032"], "precisions": ["Fast"], "mode": "CU"}
+    text = json.dumps({"version": 1, "files": {"My.ptx": row}}, indent=2)
+    (tmp_path / "allowlist.json").write_text(text, encoding=encoding, newline="\r\n")
+    (tmp_path / "My.ptx").write_bytes((module.root / "image_filters.ptx").read_bytes())
+    query = "attr(mode, cu, @@gfxforge~~_repo_rules~user_ptx//:all)"
+    found = module.bazel("query", query, env={"GFXFORGE_PTX_DIR": str(tmp_path)})
+    assert [label.rpartition(":")[2] for label in found.stdout.split()] == ["My_brighten_fast_gfx1032"]
+
+
 def test_output_groups_and_the_same_bytes_from_another_checkout(module):
     """The first Bazel built the same object in another place."""
     # needs: //kernels:gemm_wmma_f16_gfx1100
