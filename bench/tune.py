@@ -48,8 +48,8 @@ def best(trials: list[Trial[_Choice]]) -> Trial[_Choice]:
     return next(trial for trial in allowed if trial.cost <= least * _AS_GOOD)
 
 
-def _without_spills(spec: TiledSpec, arch: Arch) -> Iterator[tuple[TiledSpec, bytes]]:
-    for tiled in itertools.islice(spec.fitting(arch), _MOST_TRIED):
+def _without_spills(spec: TiledSpec, arch: Arch, daring: bool = False) -> Iterator[tuple[TiledSpec, bytes]]:
+    for tiled in itertools.islice(spec.fitting(arch, daring), _MOST_TRIED):
         code = find_object(arch, tiled)
         info = CodeObject.parse(code).kernel(tiled.name) if arch.is_amd else None
         if info is None or not (info.scratch_bytes or info.vgpr_spills or info.sgpr_spills):
@@ -118,7 +118,8 @@ def _block_work(spec: TiledSpec, arch: Arch, keys: int) -> Work:
 def measured_trials(spec: TiledSpec, device: Device, count: int) -> Iterator[Trial[Tiling]]:
     from .device import time_spec
 
-    for tiled, code in itertools.islice(_without_spills(spec, device.arch), count):
+    # A clock shows what tight registers cost, so it can judge larger tilings than the model can.
+    for tiled, code in itertools.islice(_without_spills(spec, device.arch, daring=True), count):
         if not (check := check_object(tiled, code, device)).passed:
             raise ValueError(f"{tiled.name} gives wrong results on {device}: {check.detail}")
         yield Trial(tiled.tiling_on(device.arch), time_spec(tiled, device))

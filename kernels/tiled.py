@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from typing import Self
 
 from ..compiler.dtypes import DType
@@ -12,6 +13,8 @@ from ..hardware.arch import Arch
 from . import tuning
 from .spec import MatrixSpec
 from .tiling import NoRoomError, Shape, Tiling, all_tilings, ranked
+
+_DOUBT = 1.2
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,17 @@ class TiledSpec(MatrixSpec):
         """All that the spec allows."""
         return list(all_tilings(self.shape, self.as_arch(arch)))
 
-    def candidates(self, arch: Arch) -> list[Tiling]:
-        """Those that fit, the most promising first."""
+    def candidates(self, arch: Arch, daring: bool = False) -> list[Tiling]:
+        """Those that fit, the most promising first. If `daring`, every other one may be a little too large."""
+        rank = partial(ranked, self.shape, self.as_arch(arch), self.tilings(arch))
         try:
-            return ranked(self.shape, self.as_arch(arch), self.tilings(arch))
+            return list(dict.fromkeys(chain(*zip(rank(), rank(_DOUBT), strict=True)))) if daring else rank()
         except NoRoomError as error:
             raise NoRoomError(f"{self.name} does not fit: {error}") from None
 
-    def fitting(self, arch: Arch) -> Iterator[Self]:
+    def fitting(self, arch: Arch, daring: bool = False) -> Iterator[Self]:
         """The spec with each of its candidates in turn, but for those that padding takes past the chip's LDS."""
-        for tiling in self.candidates(arch):
+        for tiling in self.candidates(arch, daring):
             spec = replace(self, tiling=tiling)
             try:
                 spec.trace(arch)

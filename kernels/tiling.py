@@ -142,15 +142,18 @@ def all_tilings(shape: Shape, arch: Arch, *, wide_lds: bool = True, p_in_registe
             )
 
 
-def ranked(shape: Shape, arch: Arch, tilings: list[Tiling]) -> list[Tiling]:
-    """Those that fit in LDS, the most promising first. Any that would spill registers come last."""
+def ranked(shape: Shape, arch: Arch, tilings: list[Tiling], doubt: float = 1.0) -> list[Tiling]:
+    """Those that fit in LDS, the most promising first. Any that would spill registers come last.
+
+    `doubt` is a factor by which the estimate of registers may be too high.
+    """
     fitting = [tiling for tiling in tilings if lds_estimate(shape, tiling) <= arch.lds_bytes]
     if not fitting:
         least = min(lds_estimate(shape, tiling) for tiling in tilings)
         raise NoRoomError(f"it needs about {least} bytes of LDS, and {arch} has {arch.lds_bytes}")
 
     def rank(tiling: Tiling) -> tuple[int, float]:
-        registers, lds = register_estimate(shape, tiling, arch), lds_estimate(shape, tiling)
+        registers, lds = int(register_estimate(shape, tiling, arch) / doubt), lds_estimate(shape, tiling)
         resident = min(arch.vgpr_file // registers, arch.lds_bytes_per_cu // lds * tiling.waves / arch.simds_per_cu)
         # With fewer than two waves on a SIMD, nothing runs while one waits.
         idle = max(1.0, 2 / max(resident, 0.25)) ** 0.5

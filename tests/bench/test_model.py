@@ -14,7 +14,7 @@ from gfxforge.bench.tune import Trial, _block_work, best, cost
 from gfxforge.cli.main import main
 from gfxforge.compiler.dtypes import f16
 from gfxforge.emulator import Work
-from gfxforge.hardware.arch import get_arch
+from gfxforge.hardware.arch import get_arch, nvidia_arch
 from gfxforge.kernels import tuning
 from gfxforge.kernels.catalogue import spec_named
 from gfxforge.kernels.dispatch import choose_dense
@@ -55,6 +55,13 @@ def test_the_tuner_sees_no_tile_done_twice():
     tiling = spec.tiling_on(RDNA3)
     two, three = (_block_work(spec, RDNA3, tiles * tiling.block_keys).matrix_flops for tiles in (2, 3))
     assert three - two == 4 * tiling.block_rows * tiling.block_keys * 64
+
+
+def test_the_clock_gets_to_judge_tilings_that_the_estimate_would_drop():
+    spec, h100 = spec_named("attention_mma_bf16_d128"), nvidia_arch(9, 0)
+    plain, daring = ([str(each) for each in spec.candidates(h100, daring)] for daring in (False, True))
+    assert (daring[0], sorted(daring)) == (plain[0], sorted(plain))
+    assert "32x64x4x1x1x1qa" in set(daring[:20]) - set(plain[:20])
 
 
 def test_both_sides_are_run_checked_and_above_the_floor(monkeypatch):
