@@ -179,14 +179,16 @@ def _both_halves(tile: Tile, layout: Layout) -> Tile:
 
 def _lane_by_lane(left: Tile, right: Shared, addend: Tile) -> Tile:
     """Each lane needs whole rows. The lanes that share a row take turns to hand out their runs of it."""
-    columns = left.layout.columns
+    columns, depth = left.layout.columns, _atom().depth
     run, sharing = columns.run(8), 1 << len(columns.bits)
-    layout = Layout(left.layout.rows, Axis.dealt(run, run, ()))
+    together = depth.size // run  # neighbours whose runs fill one wide read of the right operand
     first_lane = thread_index() & (current().arch.wave_size - sharing)
     total = Variable(addend)
-    for turn in loop(0, sharing):
-        handed = read_lane(left, first_lane + turn)
+    for turn in loop(0, sharing // together):
+        handed = [read_lane(left, first_lane + (turn * together + lane)).held for lane in range(together)]
         for index in range(len(columns.offsets) // run):
-            part = Tile(layout, left.dtype, [row[index * run : (index + 1) * run] for row in handed.held])
-            total.value = _multiply(part, right.row_block(index, run * sharing).row_block(turn, run), total.value)
+            runs = slice(index * run, (index + 1) * run)
+            held = [[element for row in rows for element in row[runs]] for rows in zip(*handed, strict=True)]
+            other = right.row_block(index, run * sharing).row_block(turn, depth.size)
+            total.value = _multiply(Tile(Layout(left.layout.rows, depth), left.dtype, held), other, total.value)
     return total.value
