@@ -51,10 +51,11 @@ def test_the_tuner_prices_a_decode_by_its_bytes_from_dram():
 
 
 def test_the_tuner_sees_no_tile_done_twice():
-    spec = spec_named("attention_wmma_f16_d64")
+    """The block has more rows than keys, so queries that were copies of the keys would meet them in the third tile."""
+    spec = spec_named("attention_wmma_f16_d128_t16x32x8x1x1x1")
     tiling = spec.tiling_on(RDNA3)
     two, three = (_block_work(spec, RDNA3, tiles * tiling.block_keys).matrix_flops for tiles in (2, 3))
-    assert three - two == 4 * tiling.block_rows * tiling.block_keys * 64
+    assert three - two == 4 * tiling.block_rows * tiling.block_keys * 128
 
 
 def test_the_clock_gets_to_judge_tilings_that_the_estimate_would_drop():
