@@ -12,7 +12,7 @@ from .. import ops
 from ..compiler.dtypes import DType
 from ..emulator import Work
 from ..golden.cases import Array, Draws, PagedCase
-from ..golden.checks import check_object
+from ..golden.verify.checks import check_object
 from ..hardware.arch import Arch
 from ..kernels.dense import Dense
 from ..kernels.paged import Decode, Paged

@@ -7,5 +7,7 @@ gfxforge_library(
     deps = [
         "//bench",
         "//golden",
+        "//integrations",
+        "//planner",
     ],
 )

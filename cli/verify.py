@@ -12,7 +12,7 @@ from .common import AsJson, json_number, new_app, print_json
 from .main import FAILED_CHECK
 
 if TYPE_CHECKING:
-    from ..golden.release import Verdict
+    from ..golden.verify.gate import Verdict
     from ..runtime import Device
 
 app = new_app()
@@ -48,7 +48,7 @@ def verify(
 def _plan(
     path: Path | None, arch: str | None, device: str | None, names: list[str] | None
 ) -> "tuple[Device, Iterator[Verdict]]":
-    from ..golden.release import verify_architecture, verify_release
+    from ..golden.verify.release import verify_architecture, verify_release
     from ..hardware.arch import get_arch
     from ..runtime import open_device
     from ..runtime.release import Release

@@ -37,6 +37,7 @@ class Verification:
     device: str
     error: float
     limit: float
+    coverage: float | None = None  # the share of its instructions that ran
 
     def __post_init__(self) -> None:
         if not 0 <= self.error <= self.limit < math.inf:
@@ -179,6 +180,11 @@ def _flat(cls: type[_T], record: Any) -> _T:
     return cls(**{name: field(record, name, kind) for name, kind in cls.__annotations__.items()})
 
 
+def _verification(record: Any) -> Verification:
+    device, error, limit = field(record, "device", str), field(record, "error", float), field(record, "limit", float)
+    return Verification(device, error, limit, optional_field(record, "coverage", float))
+
+
 def _entry(record: Any) -> Entry:
     name = field(record, "name", str)
     verification = optional_field(record, "verification", dict)
@@ -193,6 +199,6 @@ def _entry(record: Any) -> Entry:
         toolchain=field(record, "toolchain", dict),
         spec=optional_field(record, "spec", dict),
         sources=optional_field(record, "sources", str),
-        verification=None if verification is None else _flat(Verification, verification),
+        verification=None if verification is None else _verification(verification),
         details=optional_field(record, "details", dict) or {},
     )

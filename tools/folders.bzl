@@ -10,8 +10,8 @@ _LAYERS = [
     ["kernels"],
     ["runtime"],
     ["ops"],
-    ["golden"],
-    ["bench", "packaging"],
+    ["golden", "integrations"],
+    ["bench", "packaging", "planner"],
     ["cli"],
 ]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from gfxforge.compiler import atoms
-from gfxforge.golden.release import VerificationError, verified_entry
+from gfxforge.golden.verify.gate import VerificationError, verified_entry
 from gfxforge.hardware.arch import get_arch
 from gfxforge.kernels import mask
 from gfxforge.kernels.catalogue import spec_named

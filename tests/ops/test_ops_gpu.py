@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from gfxforge.golden.compare import LIMITS
-from gfxforge.golden.release import verify_architecture
+from gfxforge.golden.verify.release import verify_architecture
 from gfxforge.kernels.catalogue import release_names
 from gfxforge.ops import append_kv, attention, disable, enable, unified_attention
 from gfxforge.runtime import open_device

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...emulator import Fault
-from ...golden.release import VerificationError
+from ...golden.verify.gate import VerificationError
 from ...runtime.manifest import Entry
 from ..worker import OBJECT_READERS, serve
 from .protocol import object_parser

@@ -1,6 +1,6 @@
 """Runs a kernel of the catalogue in the emulator, against its float64 reference."""
 
-from gfxforge.golden.release import verified_entry
+from gfxforge.golden.verify.gate import verified_entry
 from gfxforge.kernels.catalogue import spec_named
 from gfxforge.tools.actions.verifier import serve_verifier
 

@@ -6,7 +6,7 @@ from functools import partial
 from gfxforge.compiler.ptx import read_ptx
 from gfxforge.golden.ptx import check_recording
 from gfxforge.golden.ptx_recording import Recording
-from gfxforge.golden.release import verification_of
+from gfxforge.golden.verify.gate import verification_of
 from gfxforge.runtime.manifest import Entry
 from gfxforge.tools.actions.compile_ptx import translate_entry
 from gfxforge.tools.actions.verifier import serve_verifier

@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import NamedTuple
 
-from gfxforge.golden.release import verification_of
+from gfxforge.golden.verify.gate import verification_of
 from gfxforge.runtime import Device
 from gfxforge.runtime.manifest import Entry
 from gfxforge.tools.actions.user_kernel import defined_in

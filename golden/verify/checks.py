@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
-from ..compiler.dtypes import f16
-from ..kernels import reduce
-from ..kernels.arguments import Divisor, Indices, Strides
-from ..kernels.cache import Append, Dequantize
-from ..kernels.dense import Dense
-from ..kernels.gemm import Gemm
-from ..kernels.paged import Decode, Paged
-from ..kernels.scalar import Scalar
-from ..kernels.spec import Launch, Spec
-from ..ops.launching import Prepared
-from ..runtime import Device
-from ..runtime.objects import using
-from . import paged_reference, reference
-from .cases import Draws, PagedCase, poisoned
-from .compare import LIMITS, LSE_LIMIT, Miss, lse_error, relative, row_error, worst
-from .rounding import store
+from ... import ops
+from ...compiler.dtypes import f16
+from ...kernels import reduce
+from ...kernels.arguments import Divisor, Indices, Strides
+from ...kernels.cache import Append, Dequantize
+from ...kernels.dense import Dense
+from ...kernels.gemm import Gemm
+from ...kernels.paged import Decode, Paged
+from ...kernels.scalar import Scalar
+from ...kernels.spec import Launch, Spec
+from ...ops.launching import Prepared
+from ...runtime import Device
+from ...runtime.objects import using
+from .. import paged_reference, reference
+from ..cases import Draws, PagedCase, poisoned
+from ..compare import LIMITS, LSE_LIMIT, Miss, lse_error, relative, row_error, worst
+from ..rounding import store
 
 GEMM_LIMIT = 1e-5  # of Σ |a · b|
 

@@ -1,0 +1,1 @@
+"""The gate: what an object must do in the emulator before it may enter a release."""

@@ -1,0 +1,1 @@
+"""Plans precision and attention for a machine, and says whether a model fits."""
