@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .common import AsJson, new_app, print_json, print_table
+from .common import AsJson, new_app, print_json, print_lines, print_table
 
 app = new_app()
 
@@ -78,4 +78,4 @@ def _report(found: Iterable[dict[str, Any]], as_json: bool) -> None:
         ["-" if cell is None else round(cell, 2) if isinstance(cell, float) else cell for cell in row] for row in cells
     ]
     print_table([columns, *shown])
-    print(f"ours, peer and floor: {rows[0]['unit']}")
+    print_lines(f"ours, peer and floor: {rows[0]['unit']}")

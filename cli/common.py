@@ -1,7 +1,12 @@
-"""What the commands share: their options and their ways of printing."""
+"""What the commands share: their options and their ways of printing.
+
+Commands print only through `print_lines`, `print_table` and `print_json`. All three escape control characters, so
+that a name from a user's file can neither forge a line nor drive the terminal.
+"""
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -42,13 +47,24 @@ def json_number(value: object) -> object:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def printable(value: object) -> str:
+    """`value` as one line, with what is not printable written as Python escapes it."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value))
+
+
+def print_lines(*lines: object, stderr: bool = False) -> None:
+    """Prints each argument as exactly one line, and flushes. Pass "" for a blank line."""
+    text = "".join(f"{printable(line)}\n" for line in lines)
+    print(text, end="", file=sys.stderr if stderr else sys.stdout, flush=True)
+
+
 def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False))
+    print_lines(*json.dumps(document, indent=2, allow_nan=False).splitlines())
 
 
 def print_table(rows: Iterable[Sequence[object]], indent: str = "") -> None:
     """Plain columns that are never cut or wrapped, so that names can be copied and searched for."""
-    cells = [[str(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        print_lines(indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from .common import AsJson, new_app, print_json
+from .common import AsJson, new_app, print_json, print_lines
 
 app = new_app()
 
@@ -53,9 +53,9 @@ def explain(
         found = {"launches": launches, "tiling": tiling, "block_q": choice.block_q, "segments": choice.segments}
         print_json({"arch": target.name, **found, "reason": choice.reason, "lost": dict(choice.lost)})
         return
-    print(f"{choice.spec.name} on {target}: {choice.reason}")
-    print(f"  tiling {tiling or 'none'}, block_q {choice.block_q}, {choice.segments} segment(s)")
+    print_lines(f"{choice.spec.name} on {target}: {choice.reason}")
+    print_lines(f"  tiling {tiling or 'none'}, block_q {choice.block_q}, {choice.segments} segment(s)")
     for launch in launches:
-        print(f"  launch {launch['kernel']}: grid {launch['grid']}, block {launch['block']}")
+        print_lines(f"  launch {launch['kernel']}: grid {launch['grid']}, block {launch['block']}")
     for kernel, why in choice.lost:
-        print(f"not {kernel}: {why}")
+        print_lines(f"not {kernel}: {why}")

@@ -18,7 +18,7 @@ from ..golden.bundles.recipe import Recipe
 from ..golden.bundles.tiers import plan_tiers
 from ..golden.remotes import transfer
 from ..golden.remotes.pointer import outputs_under
-from .common import AsJson, json_number, new_app, print_json
+from .common import AsJson, json_number, new_app, print_json, print_lines, printable
 from .main import FAILED_CHECK, REFUSAL
 
 app = new_app()
@@ -84,7 +84,7 @@ def generate(
         )
         plan = [(folder, name, recipe, remote)]
     for arguments in _with_progress(plan, lambda arguments: f"writing {arguments[1]}"):
-        print(f"wrote {write_bundle(*arguments).graph_path}", flush=True)
+        print_lines(f"wrote {write_bundle(*arguments).graph_path}")
 
 
 @app.command()
@@ -100,15 +100,15 @@ def check(
     for number, bundle in enumerate(_with_progress(bundles, lambda bundle: f"checking {bundle.name}"), 1):
         verdicts.append(verdict := check_bundle(bundle, device))
         subject = "" if verdict.refusal else f"{bundle.graph_path}: "  # a refusal names its own file
-        stream = sys.stderr if as_json or verdict.refusal else sys.stdout
-        print(f"[{number}/{len(bundles)}] {verdict.state} {subject}{verdict.detail}", file=stream, flush=True)
+        stderr = as_json or bool(verdict.refusal)
+        print_lines(f"[{number}/{len(bundles)}] {verdict.state} {subject}{verdict.detail}", stderr=stderr)
     tally = Counter(verdict.state for verdict in verdicts)
     if as_json:
         passed = tally["passed"] == len(verdicts)
         print_json({"device": device, "passed": passed, "bundles": [_verdict_json(each) for each in verdicts]})
     else:
         refused = f", {tally['refused']} refused" if tally["refused"] else ""
-        print(f"{tally['passed']} passed, {tally['failed']} failed{refused}, on {device}")
+        print_lines(f"{tally['passed']} passed, {tally['failed']} failed{refused}, on {device}")
     if tally["failed"] or tally["refused"]:
         raise typer.Exit(FAILED_CHECK if tally["failed"] else REFUSAL)
 
@@ -141,18 +141,18 @@ def _transfer(action: transfer.Action, path: Path, remote: str | None, jobs: int
         for _, outcome in zip(_with_progress(outputs, lambda output: output.path.name), results, strict=True):
             outcomes.append(outcome)
             if outcome.state == transfer.ERROR:
-                print(outcome, file=sys.stderr, flush=True)
+                print_lines(outcome, stderr=True)
             elif outcome.state != transfer.UP_TO_DATE and not as_json:
-                print(outcome, flush=True)
+                print_lines(outcome)
     except KeyboardInterrupt:
         for output in outputs[len(outcomes) :][:1]:
-            print(f"gfxforge: interrupted at {output.path}; run the command again to finish", file=sys.stderr)
+            print_lines(f"gfxforge: interrupted at {output.path}; run the command again to finish", stderr=True)
         raise
     tally = Counter(outcome.state for outcome in outcomes)
     if as_json:
         print_json({"files": [asdict(outcome) | {"path": str(outcome.path)} for outcome in outcomes]})
     else:
-        print("; ".join(f"{count} {state}" for state, count in tally.items()))
+        print_lines("; ".join(f"{count} {state}" for state, count in tally.items()))
     if transfer.ERROR in tally:
         raise typer.Exit(REFUSAL)
     return set(tally)
@@ -167,7 +167,7 @@ def _with_progress(items: Sequence[_Item], describe: Callable[[_Item], str]) -> 
     ) as progress:
         task = progress.add_task("", total=len(items))
         for done, item in enumerate(items):
-            progress.update(task, completed=done, description=describe(item))
+            progress.update(task, completed=done, description=printable(describe(item)))
             yield item
 
 

@@ -11,7 +11,7 @@ from ..hardware.arch import ARCHITECTURES, Arch
 from ..toolchain.code_object import CodeObject, KernelInfo
 from ..toolchain.inspection import instruction_mix, kernel_lines, occupancy
 from ..toolchain.llvm import Line, disassemble
-from .common import AsJson, new_app, print_json, print_table
+from .common import AsJson, new_app, print_json, print_lines, print_table
 
 app = new_app()
 
@@ -48,9 +48,9 @@ def inspect(
     if as_json:
         print_json({"arch": code.arch, "target": code.target, "version": code.version, "kernels": kernels})
         return
-    print(f"{file}: {code.target}, code object version {code.version}, {len(code.data)} bytes")
+    print_lines(f"{file}: {code.target}, code object version {code.version}, {len(code.data)} bytes")
     for report in kernels:
-        print(f"\n{report['name']}")
+        print_lines("", report["name"])
         print_table(_rows(report, arch, shared_bytes), indent="  ")
 
 

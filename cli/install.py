@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .common import AsJson, new_app, print_json
+from .common import AsJson, new_app, print_json, print_lines
 
 app = new_app()
 
@@ -20,4 +20,4 @@ def install_release(release: Annotated[Path, typer.Argument(help="A release zip.
     if as_json:
         print_json({"arch": arch, "path": str(installed.path), "objects": files})
     else:
-        print(f"Installed {len(files)} object(s) for {arch} as {installed.path}")
+        print_lines(f"Installed {len(files)} object(s) for {arch} as {installed.path}")

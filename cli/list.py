@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .common import AsJson, new_app, print_json, print_table
+from .common import AsJson, new_app, print_json, print_lines, print_table
 
 app = new_app()
 
@@ -42,7 +42,7 @@ def list_kernels(
         print_json({"architectures": architectures, "kernels": kernels})
         return
     print_table(rows)
-    print()
+    print_lines("")
     print_table(
         [("Architecture", "Family", "Wave", "Atom", "Typical card"), *([*row.values()] for row in architectures)]
     )

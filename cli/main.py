@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"gfxforge: warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_: _complain(f"warning: {message}")
             status = _run(*(sys.argv[1:] if arguments is None else arguments))
         sys.stdout.flush()  # a full disk shows only now
     except KeyboardInterrupt:
@@ -39,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status = _READER_LEFT
     except Exception as error:
         status, message = _explain(error)
-        print(f"gfxforge: {message}", file=sys.stderr)
+        _complain(message)
     _drop_unwritable_output()
     return status
 
@@ -60,6 +61,13 @@ def _run(name: str = "", *arguments: str) -> int:
     except SystemExit as end:
         return _READER_LEFT if isinstance(end.__context__, BrokenPipeError) else int(end.code or SUCCESS)
     return SUCCESS
+
+
+def _complain(message: str) -> None:
+    """One line, since a message may quote a user's text. Our own indented continuations are joined to it."""
+    from .common import print_lines
+
+    print_lines("gfxforge: " + re.sub(r"\n +", "; ", message), stderr=True)
 
 
 def _explain(error: Exception) -> tuple[int, str]:

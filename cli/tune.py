@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from .common import AsJson, new_app, print_json
+from .common import AsJson, new_app, print_json, print_lines
 
 app = new_app()
 
@@ -51,8 +51,8 @@ def tune(
         costs = {str(trial.choice): round(trial.cost, 1) for trial in trials}
         rows.append({"kernel": spec.name, "tiling": str(winner.choice), "trials": costs})
         if not as_json:
-            print(f"{spec.name}: {winner.choice}, {winner.cost:.1f} {unit}", flush=True)
+            print_lines(f"{spec.name}: {winner.choice}, {winner.cost:.1f} {unit}")
     if as_json:
         print_json({"arch": target.name, "table": str(path), "unit": unit, "rows": rows})
     else:
-        print(f"Stored in {path}")
+        print_lines(f"Stored in {path}")
