@@ -165,8 +165,9 @@ class Kernel:
             raise MismatchError(f"{info.name} would take {lds_bytes} bytes of LDS; {arch} has {arch.lds_bytes_per_cu}")
         if any(groups * threads >> 32 for groups, threads in zip(geometry.grid, geometry.block, strict=True)):
             raise MismatchError(f"a grid of {geometry.grid} has 2^32 threads or more along one axis")
-        if self._target.generation >= 12 and max(geometry.grid[1:]) > 1 << 16:
-            raise MismatchError(f"{arch} numbers workgroups along y and z in 16 bits; the grid is {geometry.grid}")
+        largest = (2**31 - 1, 65536, 65536)  # hipModuleLaunchKernel's, on every chip
+        if any(groups > most for groups, most in zip(geometry.grid, largest, strict=True)):
+            raise MismatchError(f"the grid {geometry.grid} is too large: HIP launches at most {largest} workgroups")
         return geometry
 
 

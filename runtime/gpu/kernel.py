@@ -20,6 +20,8 @@ from .driver import DriverError
 
 _pointer = struct.Struct("<Q").pack
 _NULL = _pointer(0)
+_LARGEST_CUDA_GRID = 2**31 - 1, 65535, 65535
+_LARGEST_HIP_GRID = 2**31 - 1, 65536, 65536  # on every chip: hipModuleLaunchKernel in ROCm 6.2's hip_module.cpp
 
 
 @dataclass(frozen=True)
@@ -184,10 +186,9 @@ class GpuKernel(Kernel):
 
 def _largest_grid(arch: Arch, block: tuple[int, int, int]) -> Sequence[int]:
     if not arch.is_amd:
-        return 2**31 - 1, 65535, 65535
-    x, y, z = (min((2**32 - 1) // lanes, 2**31 - 1) for lanes in block)  # a dispatch counts lanes in 32 bits
-    # From gfx12 on, a wave is told its workgroup's y and z in 16 bits each.
-    return (x, y, z) if arch.isa in ("gfx9", "gfx10", "gfx11") else (x, min(y, 65535), min(z, 65535))
+        return _LARGEST_CUDA_GRID
+    # A dispatch also counts the lanes along each axis in 32 bits.
+    return [min(most, (2**32 - 1) // lanes) for most, lanes in zip(_LARGEST_HIP_GRID, block, strict=True)]
 
 
 def _three(what: str, extents: Any) -> tuple[int, int, int]:

@@ -105,10 +105,6 @@ class TestHip(GpuBehaviour):
             library.open(0).load(code())
         assert "load_module" not in library.calls
 
-    def test_a_grid_that_gfx12_cannot_number_is_refused(self):
-        with pytest.raises(ValueError, match=r"and \(67108863, 65535, 65535\)"):
-            kernel(FakeHip(["gfx1201"]).open(0), "bump").launch((1, 70000), 64, [None, STEP])
-
     def test_the_threads_current_gpu_is_left_alone(self, device, library):
         data = np.zeros(64, np.float32)
         kernel(device, "bump").launch(1, 64, [data, STEP])
