@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
-from ..hardware import ResolutionError, TrainingConfig, resolve
 from ..hardware.arch import Arch
-from ..hardware.diagnosis import Problem, diagnose
-from ..hardware.gpus import Gpu, table_row
-from ..hardware.machine import Machine, survey
-from ..hardware.model_shape import parse_params
-from ..hardware.resolution import format_gib
-from ..hardware.rocm_environment import setting
+from ..hardware.detect.gpus import Gpu, table_row
+from ..hardware.detect.machine import Machine, survey
+from ..hardware.detect.rocm_environment import setting
+from ..planner import ResolutionError, TrainingConfig, resolve
+from ..planner.diagnosis import Problem, diagnose
+from ..planner.model_shape import parse_params
+from ..planner.resolution import format_gib
 from .common import AsJson, new_app, print_json, print_table
 from .plan import print_plan
 

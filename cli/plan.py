@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from ..hardware import Capabilities, ResolutionError, TrainingConfig, TrainingPlan, capabilities_of, resolve
-from ..hardware.diagnosis import diagnose
-from ..hardware.machine import survey
-from ..hardware.model_shape import format_params, parse_params
-from ..hardware.resolution import format_gib
-from ..hardware.software import IMPORTED_HELPERS
+from ..hardware import Capabilities, capabilities_of
+from ..hardware.detect.machine import survey
+from ..hardware.detect.software import IMPORTED_HELPERS
+from ..planner import ResolutionError, TrainingConfig, TrainingPlan, resolve
+from ..planner.diagnosis import diagnose
+from ..planner.model_shape import format_params, parse_params
+from ..planner.resolution import format_gib
 from .common import AsJson, new_app, print_json, print_table
 
 app = new_app()

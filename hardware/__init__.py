@@ -1,14 +1,12 @@
-"""What a GPU is, what this machine has, and how to train on it."""
+"""What a GPU is, and what this machine has."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .capabilities import Backend, Capabilities, Determinism, capabilities_of
-    from .machine import probe
-    from .plan import TrainingPlan
-    from .resolution import ResolutionError, check_refusals, resolve
-    from .training_config import TrainingConfig
+    from ..planner import ResolutionError, TrainingConfig, TrainingPlan, check_refusals, resolve
+    from .detect.capabilities import Backend, Capabilities, Determinism, capabilities_of
+    from .detect.machine import probe
 
 __all__ = [
     "Backend",
@@ -24,13 +22,14 @@ __all__ = [
 ]
 
 # Loaded on first use, because every compiler process imports this package for the architecture table alone.
-_MODULES = ("capabilities", "training_config", "plan", "resolution", "machine")
+# The planner's names were released from here.
+_MODULES = (".detect.capabilities", ".detect.machine", "..planner")
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    modules = (import_module(f".{module}", __name__) for module in _MODULES)
+    modules = (import_module(module, __name__) for module in _MODULES)
     return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 

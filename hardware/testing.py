@@ -12,9 +12,9 @@ from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
-from . import kfd
 from .arch import ARCHITECTURES, bare_name
-from .capabilities import GIB
+from .detect import kfd
+from .detect.capabilities import GIB
 
 __all__ = ["force_cpu", "force_cuda", "force_mps", "force_rocm"]
 

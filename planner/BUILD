@@ -4,5 +4,5 @@ package_files()
 
 gfxforge_library(
     name = "planner",
-    deps = ["//toolchain"],
+    deps = ["//hardware"],
 )

@@ -1,1 +1,7 @@
-"""Plans precision and attention for a machine, and says whether a model fits."""
+"""Says what is wrong with a machine, and plans a fine-tune that fits it."""
+
+from .plan import TrainingPlan
+from .resolution import ResolutionError, check_refusals, resolve
+from .training_config import TrainingConfig
+
+__all__ = ["ResolutionError", "TrainingConfig", "TrainingPlan", "check_refusals", "resolve"]

@@ -1,17 +1,11 @@
 """Machines that are not there: a sysfs tree, device files, and what their torch would say."""
 
-import json
-from pathlib import Path
-
-from gfxforge.hardware import kfd
-from gfxforge.hardware import machine as machine_module
-from gfxforge.hardware.capabilities import GIB, Backend
-from gfxforge.hardware.diagnosis import diagnose
-from gfxforge.hardware.gpus import Gpu
-from gfxforge.hardware.software import Software, TorchReport
-
-DATA = Path(__file__).with_name("data")
-MODELS = json.loads((DATA / "models.json").read_text())
+from gfxforge.hardware.detect import kfd
+from gfxforge.hardware.detect import machine as machine_module
+from gfxforge.hardware.detect.capabilities import GIB, Backend
+from gfxforge.hardware.detect.gpus import Gpu
+from gfxforge.hardware.detect.software import Software, TorchReport
+from gfxforge.planner.diagnosis import diagnose
 
 # Written out, not derived, so that they check the table and the decoder.
 KFD_VERSIONS = {

@@ -7,9 +7,9 @@ import pytest
 
 from gfxforge.hardware import Backend, probe
 from gfxforge.hardware.arch import ARCHITECTURES
-from gfxforge.hardware.capabilities import GIB
-from gfxforge.hardware.diagnosis import diagnose
-from gfxforge.hardware.gpus import best_hip_index
+from gfxforge.hardware.detect.capabilities import GIB
+from gfxforge.hardware.detect.gpus import best_hip_index
+from gfxforge.planner.diagnosis import diagnose
 from tests.hardware.machines import KFD_VERSIONS, write
 
 

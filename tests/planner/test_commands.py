@@ -9,10 +9,12 @@ import sys
 import pytest
 
 from gfxforge.cli.main import main
-from gfxforge.hardware import Backend, software
+from gfxforge.hardware import Backend
 from gfxforge.hardware.arch import get_arch
+from gfxforge.hardware.detect import software
 from gfxforge.kernels.catalogue import release_names
-from tests.hardware.machines import MODELS, write
+from tests.hardware.machines import write
+from tests.planner.models import MODELS
 
 CARD = ["--arch", "GFX90A:sramecc+:xnack-", "--vram-gb", "64", "--seq-len", "2048"]
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from .capabilities import Backend
+from ..hardware.detect.capabilities import Backend
 from .memory import MemoryEstimate
 from .training_config import TrainingConfig
 

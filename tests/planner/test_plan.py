@@ -7,10 +7,12 @@ from dataclasses import replace
 
 import pytest
 
-from gfxforge.hardware import ResolutionError, TrainingConfig, capabilities_of, check_refusals, resolve
-from gfxforge.hardware.capabilities import GIB
-from gfxforge.hardware.model_shape import parse_params
-from tests.hardware.machines import KFD_VERSIONS, MODELS
+from gfxforge.hardware import capabilities_of
+from gfxforge.hardware.detect.capabilities import GIB
+from gfxforge.planner import ResolutionError, TrainingConfig, check_refusals, resolve
+from gfxforge.planner.model_shape import parse_params
+from tests.hardware.machines import KFD_VERSIONS
+from tests.planner.models import MODELS
 
 LORA = TrainingConfig()
 

@@ -5,10 +5,11 @@ import pytest
 import torch
 import transformers
 
-from gfxforge.hardware import Backend, TrainingConfig, capabilities_of, resolve
-from gfxforge.hardware.capabilities import derive_capabilities
-from gfxforge.hardware.model_config import read_model_config
-from tests.hardware.machines import MODELS
+from gfxforge.hardware import Backend, capabilities_of
+from gfxforge.hardware.detect.capabilities import derive_capabilities
+from gfxforge.planner import TrainingConfig, resolve
+from gfxforge.planner.model_config import read_model_config
+from tests.planner.models import MODELS
 
 SIZES = {"hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 1024, "vocab_size": 1000}
 OTHER_TYPES = {

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from gfxforge.hardware.model_config import MAX_CONFIG_BYTES, read_model_config
-from gfxforge.hardware.model_shape import parse_params, typical_shape
-from tests.hardware.machines import MODELS
+from gfxforge.planner.model_config import MAX_CONFIG_BYTES, read_model_config
+from gfxforge.planner.model_shape import parse_params, typical_shape
+from tests.planner.models import MODELS
 
 QWEN = MODELS["Qwen2.5-1.5B"]
 

@@ -7,10 +7,11 @@ import types
 import pytest
 import torch
 
-from gfxforge.hardware import Backend, Determinism, ResolutionError, TrainingConfig, check_refusals, probe, resolve
+from gfxforge.hardware import Backend, Determinism, probe
 from gfxforge.hardware.arch import ARCHITECTURES
-from gfxforge.hardware.capabilities import GIB
+from gfxforge.hardware.detect.capabilities import GIB
 from gfxforge.hardware.testing import force_cpu, force_cuda, force_mps, force_rocm
+from gfxforge.planner import ResolutionError, TrainingConfig, check_refusals, resolve
 from tests.hardware.machines import KFD_VERSIONS, write
 
 LORA, QLORA = TrainingConfig(), TrainingConfig(adapter="qlora")
@@ -145,8 +146,8 @@ def test_everything_is_restored_even_after_an_error(force):
 
 
 def test_a_pretended_machine_hides_real_amd_gpus(machine, monkeypatch):
-    from gfxforge.hardware import machine as module
-    from gfxforge.hardware.software import inspect_software
+    from gfxforge.hardware.detect import machine as module
+    from gfxforge.hardware.detect.software import inspect_software
 
     monkeypatch.setattr(module, "inspect_software", inspect_software)
     machine.add_gpu("gfx942")

@@ -4,11 +4,12 @@ import os
 
 import pytest
 
-from gfxforge.hardware import Backend, diagnosis, probe
-from gfxforge.hardware.capabilities import Helper
-from gfxforge.hardware.gpus import best_hip_index
-from gfxforge.hardware.kfd import AMD_VENDOR, NVIDIA_VENDOR
-from gfxforge.hardware.software import Software
+from gfxforge.hardware import Backend, probe
+from gfxforge.hardware.detect.capabilities import Helper
+from gfxforge.hardware.detect.gpus import best_hip_index
+from gfxforge.hardware.detect.kfd import AMD_VENDOR, NVIDIA_VENDOR
+from gfxforge.hardware.detect.software import Software
+from gfxforge.planner import diagnosis
 
 
 def only_problem(machine, code):

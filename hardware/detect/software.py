@@ -12,7 +12,7 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .arch import bare_name
+from ..arch import bare_name
 from .capabilities import Backend, Helper
 from .gpus import Gpu, best_gpu, is_integrated
 

@@ -1,16 +1,14 @@
 """The estimate, against the peaks that bench/training_memory.py measured on an H100."""
 
 import json
-from pathlib import Path
 
 import pytest
 
-from gfxforge.hardware import TrainingConfig
-from gfxforge.hardware.memory import Step, estimate_memory
-from gfxforge.hardware.model_config import read_model_config
+from gfxforge.planner import TrainingConfig
+from gfxforge.planner.memory import Step, estimate_memory
+from gfxforge.planner.model_config import read_model_config
+from tests.planner.models import DATA, MODELS
 
-DATA = Path(__file__).parent / "data"
-MODELS = json.loads((DATA / "models.json").read_text())
 RUNS = [json.loads(line) for line in (DATA / "peaks.jsonl").read_text().splitlines()]
 
 

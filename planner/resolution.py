@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .arch import ARCHITECTURES
-from .capabilities import EXPERIMENTAL_SDPA, GIB, Backend, Capabilities
+from ..hardware.arch import ARCHITECTURES
+from ..hardware.detect.capabilities import EXPERIMENTAL_SDPA, GIB, Backend, Capabilities
 from .memory import Attention, MemoryEstimate, Step, estimate_memory
 from .model_config import read_model_config
 from .model_shape import MAX_PARAMS, TYPICAL_SHAPES, ModelShape, format_params, typical_shape

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from .arch import ARCHITECTURES, Arch, get_arch, nvidia_arch
+from ..arch import ARCHITECTURES, Arch, get_arch, nvidia_arch
 
 GIB = 2**30
 EXPERIMENTAL_SDPA = "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL"

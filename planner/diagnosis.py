@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import kfd
-from .arch import ARCHITECTURES
-from .capabilities import Backend
-from .gpus import Gpu, can_open, merit, table_row
-from .machine import Machine
-from .rocm_environment import OVERRIDE, ROCR_MASK, hip_mask_variable, override_value, setting
-from .software import TorchReport
+from ..hardware.arch import ARCHITECTURES
+from ..hardware.detect import kfd
+from ..hardware.detect.capabilities import Backend
+from ..hardware.detect.gpus import Gpu, can_open, merit, table_row
+from ..hardware.detect.machine import Machine
+from ..hardware.detect.rocm_environment import OVERRIDE, ROCR_MASK, hip_mask_variable, override_value, setting
+from ..hardware.detect.software import TorchReport
 
 
 @dataclass(frozen=True)

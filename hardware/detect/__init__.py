@@ -1,0 +1,1 @@
+"""Finds what is in this machine: its GPUs, and the software that drives them."""
