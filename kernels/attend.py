@@ -44,7 +44,9 @@ def attend(
     """`queries` takes tokens and heads. `keys` and `values` take the last key that may be read."""
     tiling, times = wave.tiling, mma if wave.tiling.p_in_registers else partial(_through_lds, wave.tiling.waves)
     softmax = OnlineSoftmax(wave.scores_layout, wave.output_layout, wave.shape.half, scoring.scale, times)
-    needed, mask = band.seen_by_any(*packing.tokens(0, tiling.block_rows)), WaveMask(wave, packing, band)
+    first_token, last_token = packing.tokens(0, tiling.block_rows)
+    needed = band.seen_by_any(first_token, last_token).nothing_unless(first_token <= last_token)
+    mask = WaveMask(wave, packing, band)
 
     with lds_scope(), when(needed.first <= needed.last):
         q = _resident_queries(wave, lambda rows: queries(*packing.readable(rows)))  # [rows, d]

@@ -180,7 +180,7 @@ def paged_attention(
             store_output()
         with when(the.segments.value > 1):
             segment = workgroup_index(2)
-            of_sink = Partial(where(segment == 0, sink, -math.inf), full(sink.layout, 1.0), full(sink.layout, 0.0))
+            of_sink = Partial.of_key(where(segment == 0, sink, -math.inf), full(sink.layout, 0.0))
             scaled = Partial(result.top, result.total, result.weighted * factor).merged(of_sink)
             slots = Workspace(
                 workspace, (sequence.start + token) * the.heads + head, the.segments.value, the.head_dim_v

@@ -89,7 +89,7 @@ def scalar_attention(
             product = row_sum(query.to(f32) * cached(k, the.k, the.head_dim, key))
             score = scoring.scores(product, key, lambda: (token, head))
             with when(score != -math.inf):
-                result.merge(Partial(score, full(SCALAR, 1.0), cached(v, the.v, the.head_dim_v, key)))
+                result.merge(Partial.of_key(score, cached(v, the.v, the.head_dim_v, key)))
 
         sink = scoring.shifted_sink(the.sinks.load(sinks, index, head, spec.dtype), token, head)
         output, _ = result.value.normalised(sequence.output_factor(v_descale, output_scale, kv_head), sink)

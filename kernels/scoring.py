@@ -28,6 +28,8 @@ from ..compiler.language import (
 )
 from .arguments import PerHead, Strides, load_encoded
 
+_TANH_IS_LINEAR_BELOW = 2.0**-12  # to float32's precision
+
 
 class ScoreArguments(Record):
     scale: F32
@@ -64,7 +66,8 @@ class Scoring:
         """`products` are those of the keys from `start` on. `place` gives each row's token and head."""
         scores, cap = Variable(products * self.scale), self.arguments.softcap
         with when(cap != 0.0):
-            scores.value = tanh(scores.value * reciprocal(cap)) * cap
+            ratio = scores.value * reciprocal(cap)  # under a huge cap it underflows, and the score stays as it is
+            scores.value = where(abs(ratio) < _TANH_IS_LINEAR_BELOW, scores.value, tanh(ratio) * cap)
         with when(self.slopes.given):
             scores.value = self._with_alibi(scores.value, start, *place())
         with when(self.bias.given):

@@ -14,6 +14,7 @@ from ..compiler.language import (
     Shared,
     Tile,
     Variable,
+    bf16,
     boolean,
     exp,
     exp2,
@@ -33,10 +34,11 @@ from ..compiler.language import (
     where,
 )
 
-# Weights are scaled by this, which keeps small ones clear of f16's subnormal numbers.
-_F16_HEADROOM = 32.0
-# While weights stay below this, the row's maximum need not be brought up to date.
-_LARGEST_WEIGHT = 2.0**15
+# The weight, in a `Partial`, of a score at its `top`. It is small, so that a sum of bf16's largest values fits float32.
+UNIT_WEIGHT = 2.0**-16
+# For each type of P: that same weight, and how large weights may grow before the maximum is brought up to date.
+# In f16, a key 16 nats below the maximum must still get a normal number: some matrix units flush the others.
+_WEIGHTS = {f16: (2.0**10, 65504.0), bf16: (UNIT_WEIGHT, 2.0**10 * UNIT_WEIGHT)}
 # Past this, a float32 is too coarse to hold the maximum and the headroom together.
 _LARGEST_FOLDED_TOP = 1024.0
 
@@ -50,11 +52,15 @@ def _finite(top: Tile) -> Tile:
 
 @dataclass(frozen=True, eq=False)
 class Partial:
-    """Attention over some of the keys: `total` is Σ exp(score - top), and `weighted` is Σ exp(score - top) · value."""
+    """Attention over some keys: `total` is Σ w and `weighted` Σ w · value, for w = UNIT_WEIGHT · exp(score - top)."""
 
     top: Tile
     total: Tile
     weighted: Tile
+
+    @classmethod
+    def of_key(cls, score: Tile, value: Tile) -> "Partial":
+        return cls(score, full(score.layout, UNIT_WEIGHT), value * UNIT_WEIGHT)
 
     def under(self, top: Tile) -> "Partial":
         """The same with a higher `top`."""
@@ -75,9 +81,9 @@ class Partial:
         if sink is not None:
             top = maximum(top, sink)
             kept = exp(self.top - top)
-            total, factor = fma(total, kept, exp(sink - top)), kept * factor
+            total, factor = fma(total, kept, exp(sink - top) * UNIT_WEIGHT), kept * factor
         out = where(empty, 0.0, self.weighted * (reciprocal(total) * factor))
-        return out, where(empty, -math.inf, top + log(total))
+        return out, where(empty, -math.inf, top + log(total * (1 / UNIT_WEIGHT)))
 
 
 class PartialVariable:
@@ -110,7 +116,7 @@ class OnlineSoftmax:
 
     def __init__(self, scores: Layout, values: Layout, dtype: DType, scale: Tile, times: _Product) -> None:
         self._dtype, self._times = dtype, times
-        self._gain = _F16_HEADROOM if dtype is f16 else 1.0  # of P
+        self._gain, self._largest_weight = _WEIGHTS[dtype]
         self._headroom = math.log2(self._gain * narrowing_gain(dtype))  # of the weights before they are narrowed
         self._slope = scale * LOG2_E
         self._top = Variable(full(Layout(rows=scores.rows), -math.inf))
@@ -132,7 +138,7 @@ class OnlineSoftmax:
         with when(added.value):
             weights = exp2(fma(products(), self._slope, fma(self._top.value, -LOG2_E, self._headroom)))
             p, sums = Variable(narrow_quickly(weights, self._dtype)), Variable(_lane_sums(weights))
-            added.value = ~wave_any(~(sums.value <= _LARGEST_WEIGHT))
+            added.value = ~wave_any(~(sums.value <= self._largest_weight))
             with when(~added.value, rarely=True):  # adding zeros keeps the usual path in one piece
                 p.value, sums.value = 0, 0.0
             self._accumulate(p.value, sums.value, values)
@@ -143,8 +149,9 @@ class OnlineSoftmax:
         self._weighted.value = self._times(p, values, self._weighted.value)
 
     def partial(self) -> Partial:
-        total, weighted = row_sum(self._total.value) * 2.0**-self._headroom, self._weighted.value
-        return Partial(self._top.value, total, weighted if self._gain == 1 else weighted * (1 / self._gain))
+        total = row_sum(self._total.value) * (UNIT_WEIGHT * 2.0**-self._headroom)
+        weighted, factor = self._weighted.value, UNIT_WEIGHT / self._gain
+        return Partial(self._top.value, total, weighted if factor == 1 else weighted * factor)
 
 
 def _lane_sums(weights: Tile) -> Tile:

@@ -10,6 +10,7 @@ from ..kernels.cache import Append, AppendArguments, Dequantize, DequantizeArgum
 from ..kernels.spec import FP8, HALVES, Launch, require_one_of
 from ..runtime import Device, select_device
 from . import options
+from .aliasing import Output
 from .launching import PLANS_KEPT, Prepared
 from .paged import CACHE_AXES, cache_strides, token_strides
 from .tensors import Signature, View, compiling, on_host, signature
@@ -47,7 +48,13 @@ def append_kv(
         options.table(*named) for named in (("cos", cos), ("sin", sin), ("k_scale", k_scale), ("v_scale", v_scale))
     ]
     chosen = select_device(device, k, k_cache)
-    launch = _plan_append(chosen, tuple(map(signature, (k, v, k_cache, v_cache, slots, positions, *tables))), rope)
+    described = tuple(map(signature, (k, v, k_cache, v_cache, slots, positions, *tables)))
+    launch, k_out, v_out = _plan_append(chosen, described, rope)
+    k_out.require_apart(k_cache, k, v, v_cache)
+    v_out.require_apart(v_cache, k, v)
+    if k_cache.itemsize == 1:  # only an fp8 cache is scaled
+        options.require_divisor("k_scale", tables[2])
+        options.require_divisor("v_scale", tables[3])
     if (listed := on_host(slots)) is not None:
         options.require_within("slots", listed[listed >= 0], 0, k_cache.shape[0] * k_cache.shape[1] - 1)
         if (angles := on_host(positions)) is not None:
@@ -66,7 +73,7 @@ def _last_of_each(slots: Any) -> Any:
 
 
 @lru_cache(PLANS_KEPT)
-def _plan_append(device: Device, described: tuple[Signature, ...], rope: str) -> Prepared:
+def _plan_append(device: Device, described: tuple[Signature, ...], rope: str) -> tuple[Prepared, Output, Output]:
     k, v = (View.of(name, described[at], "token", "head", "column") for at, name in enumerate("kv"))
     k_cache, v_cache = (View.of(f"{name}_cache", described[2 + at], *CACHE_AXES) for at, name in enumerate("kv"))
     slots, positions, cos, sin, k_scale, v_scale = described[4:]
@@ -74,7 +81,7 @@ def _plan_append(device: Device, described: tuple[Signature, ...], rope: str) ->
     v.require_shape((tokens, heads, v.shape[2]), "k")
     for cache, new in ((k_cache, k), (v_cache, v)):
         cache.require_shape((pages, page_size, *new.shape[1:]), new.name)
-        cache.require_writable()
+    outputs = Output(k_cache, k, v, v_cache), Output(v_cache, k, v)
     if 0 in (k_scale, v_scale):
         raise ValueError("k_scale and v_scale must not be zero: values are divided by them")
     if max(pages * page_size, tokens * heads) > _MOST_SLOTS:
@@ -94,7 +101,7 @@ def _plan_append(device: Device, described: tuple[Signature, ...], rope: str) ->
         v_scale=options.per_head("v_scale", v_scale, (1, 1)),
         rotation=_rotation(positions, cos, sin, k) | {"interleaved": rope == "interleaved"},
     )
-    return Prepared(device, Launch.of(spec, device.arch, tokens * heads), described, packed)
+    return Prepared(device, Launch.of(spec, device.arch, tokens * heads), described, packed), *outputs
 
 
 def _rotation(positions: Signature, cos: Signature, sin: Signature, k: View) -> dict[str, Any]:
@@ -127,16 +134,17 @@ def dequantize_kv(cache: Any, out: Any, scale: Any = 1.0, *, device: str | Devic
         torch_ops.dequantize_kv(cache, out, scale, device)
         return out
     scale = options.table("scale", scale)
-    launch = _plan_dequantize(select_device(device, cache, out), signature(cache), signature(out), signature(scale))
+    launch, written = _plan_dequantize(select_device(device, cache, out), *map(signature, (cache, out, scale)))
+    written.require_apart(out, cache)
     launch(cache, out, options.pointer(scale))
     return out
 
 
 @lru_cache(PLANS_KEPT)
-def _plan_dequantize(device: Device, stored: Signature, result: Signature, scale: Signature) -> Prepared:
+def _plan_dequantize(device: Device, stored: Signature, result: Signature, scale: Signature) -> tuple[Prepared, Output]:
     cache, out = View.of("cache", stored, *CACHE_AXES), View.of("out", result)
     out.require_shape(cache.shape, "cache")
-    out.require_writable()
+    written = Output(out, cache)
     pages, page_size, heads, head_dim = cache.shape
     packed = DequantizeArguments.pack(
         cache=cache_strides(cache),
@@ -147,4 +155,4 @@ def _plan_dequantize(device: Device, stored: Signature, result: Signature, scale
         scale=options.per_head("scale", scale, (1, heads)),
     )
     spec = Dequantize(cache.dtype(FP8), out.dtype(HALVES))
-    return Prepared(device, Launch.of(spec, device.arch, pages * page_size), (stored, result, scale), packed)
+    return Prepared(device, Launch.of(spec, device.arch, pages * page_size), (stored, result, scale), packed), written

@@ -53,7 +53,7 @@ def attention(
         raise ValueError(f"causal must be None, 'top_left' or 'bottom_right', not {causal!r}")
     window = options.window_pair("window", window)
     scale = None if scale is None else options.number("scale", scale)
-    softcap = options.number("softcap", softcap or 0.0, 0)
+    softcap = options.softcap(softcap)
     if descale is not None and (not isinstance(descale, tuple | list) or len(descale) != 3):
         raise ValueError("descale must be three numbers or tensors: (q, k, v)")
     if compiling():
@@ -67,7 +67,7 @@ def attention(
         described = extras
     else:
         extras = (
-            options.table("mask", mask, q),
+            options.mask(mask, q),
             options.table("sinks", sinks, q),
             options.table("alibi_slopes", alibi_slopes, q),
             options.integers("q_lens", q_lens),

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,9 +11,10 @@ import numpy as np
 from ..compiler.dtypes import DType
 from ..kernels.arguments import Encoding, Indices, PerHead
 from ..runtime.arrays import is_tensor, type_name
-from .tensors import Signature, View
+from .tensors import Signature, View, on_host
 
 _LARGEST_F32 = float(np.finfo(np.float32).max)
+_SMALLEST_F32 = float(np.finfo(np.float32).smallest_normal)
 
 
 def number(name: str, value: Any, least: float = -_LARGEST_F32) -> float:
@@ -25,6 +27,23 @@ def number(name: str, value: Any, least: float = -_LARGEST_F32) -> float:
     if not least <= result <= _LARGEST_F32:
         raise ValueError(f"{name} must be a finite number{' of at least 0' * (least == 0)}, not {value!r}")
     return result
+
+
+def softcap(value: Any) -> float:
+    cap = number("softcap", value or 0.0, 0)
+    if 0 < cap < _SMALLEST_F32:
+        raise ValueError(f"softcap must be 0, for none, or at least {_SMALLEST_F32:.3g}; not {value!r}")
+    return cap
+
+
+def require_divisor(name: str, value: Any) -> None:
+    """Kernels multiply by its reciprocal, so both must be normal float32 numbers. A table on a GPU is not read."""
+    if (values := value if type(value) is float else on_host(value)) is None:
+        return
+    for each in (values,) if type(values) is float else np.ravel(values).tolist():
+        if not _SMALLEST_F32 <= abs(each) <= 1 / _SMALLEST_F32:
+            bounds = f"its magnitude must lie between {_SMALLEST_F32:.3g} and {1 / _SMALLEST_F32:.3g}"
+            raise ValueError(f"{name} must not be {each or 'zero'}: values are divided by it, so {bounds}")
 
 
 def whole(name: str, value: Any) -> int:
@@ -60,8 +79,24 @@ def table(name: str, value: Any, like: Any = None) -> Any:
         return value
     if value.dtype.itemsize == 2 and type_name(getattr(like, "dtype", None)) == kind:
         return value
-    with np.errstate(over="ignore"):
-        return value.float() if is_tensor(value) else value.astype(np.float32)
+    if value.dtype.itemsize > 4:
+        value = _within_float32(name, value)
+    return value.float() if is_tensor(value) else value.astype(np.float32)
+
+
+def mask(value: Any, like: Any) -> Any:
+    """Ones and zeros could mean keep and hide as well as a bias, so a list of integers stays one, to be refused."""
+    return table("mask", _array("mask", value) if isinstance(value, list | tuple) else value, like)
+
+
+def _within_float32(name: str, value: Any) -> Any:
+    """Finite numbers stay finite: a row that float64's lowest number masks has uniform weights, and is not empty."""
+    if (values := on_host(value)) is not None:
+        beyond = np.unique(values[np.isfinite(values) & (abs(values) >= _LARGEST_F32)])
+        if (same := beyond[beyond < 0]).size > 1 or (same := beyond[beyond > 0]).size > 1:
+            raise ValueError(f"{name} holds {same[0]} and {same[1]}, which float32 cannot tell apart")
+    where = sys.modules["torch"].where if is_tensor(value) else np.where
+    return where(abs(value) == math.inf, value, value.clip(-_LARGEST_F32, _LARGEST_F32))
 
 
 def integers(name: str, value: Any) -> Any:

@@ -19,6 +19,7 @@ from ..kernels.scalar import Scalar
 from ..kernels.spec import HALVES
 from ..runtime import Device, select_device
 from . import options
+from .aliasing import Output
 from .launching import PLANS_KEPT, Prepared
 from .tensors import Signature, View, compiling, gpu_of, index_signature, on_host, signature
 
@@ -73,7 +74,7 @@ def unified_attention(
         options.number("softmax_scale", softmax_scale),
         left,
         0 if causal else right,
-        options.number("softcap", softcap or 0.0, 0),
+        options.softcap(softcap),
         bool(use_alibi_sqrt),
     )
     tables: tuple[Any, ...] = sinks, alibi_slopes, qq_bias, k_descale, v_descale, output_scale
@@ -116,6 +117,13 @@ def unified_attention(
         1 << (options.whole("max_seqlen_k", max_seqlen_k) - 1).bit_length(),
     )
     plan = _plan(chosen, described + extras, hints + settings, kernel, tuning, segments)
+    if output_scale is not None:
+        options.require_divisor("output_scale", tables[-1])
+    if plan.out.overlapped(out, q, k, v):
+        # A call may be made in place, though one workgroup can write a row before another has read it.
+        q = _copy_of(q)
+        plan = _plan(chosen, (signature(q), *described[1:], *extras), hints + settings, kernel, tuning, segments)
+        plan.out.require_apart(out, q, k, v)
     if plan.has_host_tables:
         _check_tables(on_host(starts), on_host(lengths), on_host(table), plan, left)
     workspace = chosen.workspace(plan.workspace_bytes) if plan.reduce else None
@@ -126,9 +134,14 @@ def unified_attention(
     return out
 
 
+def _copy_of(tensor: Any) -> Any:
+    return tensor.copy() if isinstance(tensor, np.ndarray) else tensor.clone()
+
+
 @dataclass(frozen=True)
 class _Plan:
     problem: PagedProblem
+    out: Output
     launches: list[Prepared]
     reduce: Prepared | None
     workspace_bytes: int
@@ -171,7 +184,7 @@ def _plan(
     (tokens, heads, head_dim), (pages, page_size, kv_heads, head_dim_v) = q.shape, v.shape
     k.require_shape((pages, page_size, kv_heads, head_dim), "q and v")
     out.require_shape((tokens, heads, head_dim_v), "q and v")
-    out.require_writable()
+    written = Output(out, q, k, v)
     sequences = options.index_view("seqused_k", described[5], "sequence").shape[0]
     table = options.index_view("block_table", described[6], "sequence", "page")
     if table.shape[0] < sequences:
@@ -201,8 +214,6 @@ def _plan(
     sinks, slopes, bias, k_descale, v_descale, output_scale = described[7:]
     if isinstance(slopes, float):
         raise ValueError("alibi_slopes must have an entry for each head")
-    if output_scale == 0:
-        raise ValueError("output_scale must not be zero: the result is divided by it")
     bias_view = None if bias is None else View.of("qq_bias", bias, "query", "query")
     if bias_view and (0 in bias_view.shape or bias_view.shape[0] < problem.q_len):
         raise ValueError(f"qq_bias has the shape {bias_view.shape}, and max_seqlen_q is {max_q_len}")
@@ -243,7 +254,8 @@ def _plan(
     }
     launches, reduce = _prepare(device, choice, described, fields) if sequences and tokens else ([], None)
     nbytes = workspace_bytes(tokens * heads, choice.segments, head_dim_v)
-    return _Plan(problem, launches, reduce, nbytes, -1 in map(gpu_of, described[4:6]), pages, longest, bias_rows)
+    has_host_tables = -1 in map(gpu_of, described[4:6])
+    return _Plan(problem, written, launches, reduce, nbytes, has_host_tables, pages, longest, bias_rows)
 
 
 def _prepare(

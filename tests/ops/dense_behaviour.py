@@ -82,8 +82,29 @@ class DenseBehaviour:
 
     def test_a_long_tail_of_small_weights_counts(self, device):
         """Each of them is below f16's smallest normal number, which some matrix units flush."""
-        q, k, v = counting(1, 2000)
-        q[..., 0], k[...], k[0, 0, 0, 0], v[...], v[0, 0, 0] = 1, 0, 10, 1, 0
+        q, k, v = counting(4, 2048)
+        q[..., 0], k[...], k[0, 0, 0, 0], v[...], v[0, 0, 0] = (10, 13.25, 15.3, 16), 0, 1, 16, 0
+        check(device, q, k, v, scale=1.0)
+
+    def test_an_entry_with_no_queries_is_zero(self, device):
+        q = np.ones((2, 1, 5, 64), np.float16)
+        for mask in (None, np.ones((5, 5), bool)):
+            out = attention(q, q, q, q_lens=[0, 5], mask=mask, device=device)
+            assert not out[0].any() and (out[1] == 1).all()
+
+    @pytest.mark.parametrize("softcap", [3e38, 1e37, 1e4, 2e-38])
+    def test_a_soft_cap_of_any_size(self, device, softcap):
+        check(device, *Draws().normal(f16, 3, 1, 1, 5, 64), softcap=softcap)
+
+    def test_a_row_masked_by_the_lowest_float64_has_uniform_weights(self, device):
+        mask = np.full((3, 4), np.finfo(np.float64).min)
+        mask[1, 3], mask[2] = 0, -np.inf
+        assert attention(*counting(3, 4), mask=mask, device=device)[0, 0, :, 0].tolist() == [2.5, 4, 0]
+
+    @pytest.mark.parametrize(("value", "step"), [(1e35, 6), (3e38, 0), (1e-33, 6)])
+    def test_bf16_values_at_either_end_of_their_range(self, device, value, step):
+        q, k, v = counting(1, 300, bfloat16, 128)
+        q[..., 0], k[...], k[0, 0, 150:, 0], v[...] = 1, 0, step, value
         check(device, q, k, v, scale=1.0)
 
     def test_bf16_at_head_size_128(self, device):

@@ -52,6 +52,14 @@ def test_no_queries(shape):
     assert attention(q, K[: len(q)], V[: len(q)], device=DEVICE).shape == shape
 
 
+@pytest.mark.parametrize(("lead", "wanted"), [(13.25, 0.0545), (16, 0.00367)])
+def test_a_key_far_above_32767_others_leaves_them_their_share(lead, wanted):
+    """On the chip that flushes subnormal weights, and split over the keys."""
+    q, (k, v) = np.ones((1, 1, 1, 64), np.float16), np.zeros((2, 1, 1, 32768, 64), np.float16)
+    k[0, 0, 0, 0], v[0, 0, 1:] = lead, 1
+    assert attention(q, k, v, scale=1.0, device="emulator:gfx90a") == pytest.approx(wanted, rel=2e-3)
+
+
 def test_one_query_over_many_keys_is_split():
     draws, device = Draws(), open_device(DEVICE)
     q, (k, v) = draws.normal(f16, 2, 4, 1, 64), draws.normal(f16, 2, 2, 2, 1100, 64)
@@ -81,6 +89,10 @@ def test_one_query_over_many_keys_is_split():
         ({"alibi_slopes": 0.5}, "alibi_slopes must have an entry for each head"),
         ({"mask": np.ones((5, 4), bool)}, "mask has the shape"),
         ({"mask": np.ones((5, 5), np.int32)}, "mask must hold floats or booleans"),
+        ({"mask": [1, 0, 1, 1, 0]}, "mask must hold floats or booleans"),
+        ({"mask": [[True, 0, 1, 1, 0]]}, "mask must hold floats or booleans"),
+        ({"mask": [-1e300, -1e200, 0, 0, 0]}, "float32 cannot tell apart"),
+        ({"softcap": 1e-50}, "softcap must be 0, for none, or at least 1.18e-38"),
         ({"q_lens": [5]}, "q_lens must have the shape"),
         ({"kv_lens": [5, 6]}, "kv_lens must lie between 0 and 5, but holds 6"),
         ({"kv_lens": np.array([1.0, 2.0])}, "kv_lens must be int32 or int64"),

@@ -2,11 +2,18 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.lib.stride_tricks import as_strided
 
 from gfxforge.compiler.dtypes import bf16, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16
 from gfxforge.golden.cases import Draws, PagedCase, poisoned
+from gfxforge.golden.compare import LIMITS, row_error
 from gfxforge.hardware.arch import FAMILY_SAMPLES
 from gfxforge.ops import append_kv, cache, paged, unified_attention
+from gfxforge.ops.aliasing import Output
+from gfxforge.ops.tensors import View, signature
+from tests.ops.dense_behaviour import SEEDED
 from tests.ops.paged_behaviour import TILED, WAYS, check, counting, every_way, run
 
 DEVICE = "emulator:gfx942"
@@ -94,6 +101,9 @@ def test_freed_pages_behind_a_window_are_not_read():
         ({"mm_prefix_range": np.zeros((2, 1, 2))}, "mm_prefix_range must be None"),
         ({"qq_bias": np.zeros((2, 2), np.float32)}, "qq_bias has the shape"),
         ({"output_scale": 0.0}, "output_scale must not be zero"),
+        ({"output_scale": np.zeros(1, np.float32)}, "output_scale must not be zero"),
+        ({"output_scale": [1e-42]}, "its magnitude must lie between"),
+        ({"output_scale": np.float32([np.nan])}, "output_scale must not be nan"),
         ({"kernel": "fast"}, "kernel must be one of"),
         ({"segments": 0}, "segments must lie"),
     ],
@@ -113,6 +123,53 @@ def test_bad_tables_that_the_host_cannot_see_reach_nothing_out_of_bounds(monkeyp
     batch = case(**tables)
     batch.arguments["k"][...] = batch.arguments["v"][...] = 2
     assert (np.array(run(DEVICE, batch, way)) == 2).all()
+
+
+@every_way
+def test_bf16_values_near_the_largest_do_not_overflow(way):
+    batch = case(bf16, head_dim=128, sinks=np.zeros(4, np.float32))
+    batch.arguments["v"][...] = 3e38
+    check(DEVICE, batch, **way)
+
+
+def test_an_out_that_overlaps_itself_is_refused():
+    batch = case()
+    out = as_strided(batch.out, strides=(128, 64, 2))
+    with pytest.raises(ValueError, match="the elements of out overlap"):
+        unified_attention(out=out, **batch.arguments, device=DEVICE)
+
+
+@given(shape=st.lists(st.integers(1, 4), min_size=1, max_size=3), data=st.data())
+@settings(max_examples=200, **SEEDED)
+def test_overlap_is_found_exactly(shape, data):
+    def view():
+        strides = [2 * data.draw(st.integers(-9, 9).filter(bool)) for _ in shape]
+        return as_strided(memory[100 + data.draw(st.integers(0, 20)) :], shape, strides)
+
+    memory = np.arange(256, dtype=np.int16)
+    out, other = view(), view()
+    views = View.of("out", signature(out)), View.of("other", signature(other))
+    if len(set(out.flat)) < out.size:
+        with pytest.raises(ValueError, match="overlap"):
+            Output(*views)
+    else:
+        assert Output(*views).overlapped(out, other) == ["other"] * bool(set(out.flat) & set(other.flat))
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_out_may_share_memory_with_q(shift):
+    """Each token is a workgroup of its own, and more of them than the emulator runs at once."""
+    batch = PagedCase.of(f16, [1] * 80, [2] * 80, heads=1, kv_heads=1, head_dim=64)
+    want, memory = batch.reference(), np.concatenate([batch.arguments["q"], batch.out[:1]])
+    out = unified_attention(out=memory[shift:][:80], **batch.arguments | {"q": memory[:80]}, device=DEVICE)
+    assert row_error(out, want).error <= LIMITS["float16"]
+
+
+def test_an_out_inside_the_cache_is_refused():
+    batch = case()
+    out = batch.arguments["v"].reshape(-1)[: batch.out.size].reshape(batch.out.shape)
+    with pytest.raises(ValueError, match="out shares memory with v"):
+        unified_attention(out=out, **batch.arguments, device=DEVICE)
 
 
 NEW, ANGLES = np.ones((3, 2, 8), np.float16), np.ones((4, 4), np.float32)
@@ -139,6 +196,19 @@ def test_a_bad_append_leaves_the_caches_untouched(changes, message):
             **{"k": NEW, "v": NEW, "slots": [0, 1, 2]} | changes, k_cache=caches[0], v_cache=caches[1], device=DEVICE
         )
     assert np.isnan(caches).all()
+
+
+def test_an_fp8_append_refuses_a_table_with_a_zero_scale():
+    with pytest.raises(ValueError, match="v_scale must not be zero"):
+        append_kv(NEW, NEW, *poisoned(e4m3, 2, 2, 4, 2, 8), [0, 1, 2], v_scale=np.float32([0]), device=DEVICE)
+
+
+def test_caches_may_interleave_but_not_overlap():
+    memory = np.zeros((2, 4, 2, 16), np.float16)
+    with pytest.raises(ValueError, match="k_cache shares memory with v_cache"):
+        append_kv(NEW, NEW, memory[..., :8], memory[..., 4:12], [0, 1, 2], device=DEVICE)
+    append_kv(NEW, 2 * NEW, memory[..., :8], memory[..., 8:], [0, 1, 2], device=DEVICE)
+    assert memory[0, 0, 0].tolist() == [1] * 8 + [2] * 8
 
 
 def test_a_bad_slot_that_the_host_cannot_see_is_skipped(monkeypatch):
