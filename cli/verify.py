@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .common import AsJson, json_number, new_app, print_json
+from .common import AsJson, json_number, new_app, print_json, print_lines
 from .main import FAILED_CHECK
 
 if TYPE_CHECKING:
@@ -24,25 +24,38 @@ def verify(
     arch: Annotated[str | None, typer.Option(help="Check this architecture's kernels instead of a zip.")] = None,
     device: Annotated[str | None, typer.Option(help="Where to run, such as hip:0; by default the emulator.")] = None,
     kernel: Annotated[list[str] | None, typer.Option(help="Check only this kernel. May be repeated.")] = None,
+    min_coverage: Annotated[
+        float, typer.Option(help="Fail an object of which a smaller share of instructions ran, from 0 to 1.")
+    ] = 0.0,
     as_json: AsJson = False,
 ) -> None:
     """Run a release's or an architecture's objects against the reference."""
+    if not 0 <= min_coverage <= 1:
+        raise ValueError(f"--min-coverage is a share from 0 to 1, not {min_coverage}")
     target, verdicts = _plan(release, arch, device, kernel or None)
+    if min_coverage and not target.name.startswith("emulator:"):
+        raise ValueError(f"--min-coverage needs the emulator: {target} cannot tell which instructions ran")
     results = []
-    for verdict in verdicts:
+    for verdict in (each.held_to(min_coverage) for each in verdicts):
         results.append(verdict)
         if not as_json:
-            detail = verdict.detail or f"error {verdict.error:.2g}, limit {verdict.limit:.2g}"
-            print(f"{verdict.status:<8}{verdict.name}: {detail}", flush=True)
+            print_lines(
+                f"{verdict.status:<8}{verdict.name}: {' '.join(verdict.detail.splitlines()) or _figures(verdict)}"
+            )
     tally = Counter(verdict.status for verdict in results)
     if as_json:
         objects = [asdict(verdict) | {"error": json_number(verdict.error)} for verdict in results]
         print_json({"arch": target.arch.name, "device": target.name, "passed": not tally["failed"], "objects": objects})
     else:
         not_run = f", {tally['intact']} intact but not run" if tally["intact"] else ""
-        print(f"{tally['passed']} passed, {tally['failed']} failed{not_run}, on {target}")
+        print_lines(f"{tally['passed']} passed, {tally['failed']} failed{not_run}, on {target}")
     if tally["failed"]:
         raise typer.Exit(FAILED_CHECK)
+
+
+def _figures(verdict: "Verdict") -> str:
+    coverage = "" if verdict.coverage is None else f", coverage {verdict.coverage:.1%}"
+    return f"error {verdict.error:.2g}, limit {verdict.limit:.2g}{coverage}"
 
 
 def _plan(

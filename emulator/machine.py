@@ -4,8 +4,8 @@ import math
 import operator
 import os
 import weakref
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from ..hardware.arch import Arch, get_arch
 from ..toolchain.code_object import KernelInfo
 from .counts import Counts, Tally
+from .coverage import Coverage
 from .dispatch import Descriptor, Geometry, Triple, dispatch_packet, pack_arguments, start_waves, user_registers
 from .faults import MismatchError
 from .lds import Lds
@@ -41,6 +42,7 @@ class Machine:
         self.step_limit = _step_limit(step_limit)
         self.memory = Memory()
         self.instructions = 0  # wave-instructions executed so far
+        self._coverages: list[Coverage] = []
 
     def map(self, array: Array, *, boundary: int | None = None) -> Mapping:
         """Gives an array an address until the mapping is closed, without copying it.
@@ -56,6 +58,16 @@ class Machine:
         if listing.object.arch != self.arch.name:
             raise MismatchError(f"the object is for {listing.object.arch}, but the device is a {self.arch}")
         return Module(self, listing)
+
+    @contextmanager
+    def coverage(self, code: bytes) -> Iterator[Coverage]:
+        """Notes which of the object's instructions run meanwhile, however often it is loaded."""
+        coverage = Coverage(read_listing(bytes(code)))
+        self._coverages.append(coverage)
+        try:
+            yield coverage
+        finally:
+            self._coverages.remove(coverage)
 
 
 class Module:
@@ -147,6 +159,9 @@ class Kernel:
             scheduler.run((self.info.entry, Mode.initial(descriptor.rsrc1, target.generation)))
         finally:
             machine.instructions += scheduler.executed
+            for coverage in tuple(machine._coverages):
+                if coverage.listing.object.data == self._module.listing.object.data:
+                    coverage.add(scheduler.visited, scheduler.most_steps)
             w.lds.races = None  # the two refer to each other, and would hold their arrays until a collection
         if tally:
             tally.end(batch, per_group)

@@ -43,6 +43,8 @@ class Scheduler:
         self, kernel: str, program: Program, w: Waves, workgroups: Sequence[tuple[int, int, int]], step_limit: int
     ) -> None:
         self.executed = 0
+        self.visited: set[Block] = set()
+        self.most_steps = 0  # of a wave that has ended
         self._kernel = kernel
         self._program = program
         self._w = w
@@ -105,6 +107,7 @@ class Scheduler:
         length = len(block.instructions)
         cohort.steps += length
         w.clock += length
+        self.visited.add(block)
         self.executed += length * cohort.waves.bit_count()
         if w.tally:
             w.tally.visit(block, cohort.waves)
@@ -154,6 +157,7 @@ class Scheduler:
             self._enqueue(onward, cohort)
         elif flow.kind == "end":
             w.live &= ~cohort.waves
+            self.most_steps = max(self.most_steps, cohort.steps)
             if races and w.live:
                 races.landed(cohort.waves, 0)
                 races.signal(cohort.waves, 0)

@@ -10,8 +10,11 @@ _PRECISIONS = ["exact", "fast"]
 def _action(name):
     return Label("//tools/actions:" + name)
 
-def _object(name, kind, arch, arguments, inputs, srcs, tags, tested = True, **kwargs):
+def _object(name, kind, arch, arguments, inputs, srcs, tags, min_coverage, tested = True, **kwargs):
     """An hsaco, and `<name>_test`, which verifies it as a release would."""
+    if type(min_coverage) not in ("int", "float") or min_coverage < 0 or min_coverage > 1:
+        fail("the min_coverage of {} must be a number from 0 to 1, not {}".format(name, repr(min_coverage)))
+    arguments = arguments + ["--min-coverage={}".format(min_coverage)]
     hsaco(
         name = name,
         arch = arch,
@@ -38,7 +41,7 @@ def _object(name, kind, arch, arguments, inputs, srcs, tags, tested = True, **kw
             tags = tags + ["nogpu"],
         )
 
-def python_kernel(name, src, archs = ALL_ARCHS, requires = [], srcs = [], tags = [], visibility = None, **contract):
+def python_kernel(name, src, archs = ALL_ARCHS, requires = [], srcs = [], tags = [], visibility = None, min_coverage = 0, **contract):
     """Declares the object `<name>_<arch>` and its `<name>_<arch>_test` for each architecture, and the group `<name>`.
 
     Args:
@@ -49,6 +52,7 @@ def python_kernel(name, src, archs = ALL_ARCHS, requires = [], srcs = [], tags =
       srcs: files beside `src` that it imports or reads.
       tags: for every target.
       visibility: of the objects and the group.
+      min_coverage: the share of an object's instructions that `check_<name>` must run, from 0 to 1.
       **contract: `wave_size`, `no_scratch`, `mode` and `forbidden`, as for `hsaco`.
     """
     for arch in archs:
@@ -59,6 +63,7 @@ def python_kernel(name, src, archs = ALL_ARCHS, requires = [], srcs = [], tags =
             arguments = ["--kernel=" + name],
             inputs = {src: "--source"},
             srcs = srcs,
+            min_coverage = min_coverage,
             requires = requires,
             tags = tags,
             visibility = visibility,
@@ -93,7 +98,7 @@ _allowlist = rule(
     },
 )
 
-def ptx_kernels(name, src, entries, archs = ALL_ARCHS, precisions = ["exact"], recordings = [], requires = [], tags = [], visibility = None, **contract):
+def ptx_kernels(name, src, entries, archs = ALL_ARCHS, precisions = ["exact"], recordings = [], requires = [], tags = [], visibility = None, min_coverage = 0, **contract):
     """Declares the object `<name>_<entry>_<precision>_<arch>` for each of those, and the group `<name>`.
 
     Args:
@@ -107,6 +112,7 @@ def ptx_kernels(name, src, entries, archs = ALL_ARCHS, precisions = ["exact"], r
       requires: capabilities, as for `python_kernel`.
       tags: for every target.
       visibility: of the objects and the group.
+      min_coverage: the share of an exact object's instructions that the recordings must run, from 0 to 1.
       **contract: as for `hsaco`. `wave_size` and `mode` also direct the translation.
     """
     if not entries:
@@ -126,6 +132,7 @@ def ptx_kernels(name, src, entries, archs = ALL_ARCHS, precisions = ["exact"], r
             arguments = ["--entry=" + entry, "--precision=" + precision] + options,
             inputs = {src: "--source"} | {recording: "--recording" for recording in recordings},
             srcs = [name + ".allowed"],
+            min_coverage = min_coverage,
             path = "ptx/{}/{}/{}.hsaco".format(precision, name, plain),
             requires = requires,
             tested = bool(recordings) and precision == "exact",

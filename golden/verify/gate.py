@@ -1,7 +1,8 @@
 """Judges one object: before it enters a release, or on any device afterwards."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal, Protocol
 
@@ -9,11 +10,14 @@ from ...compiler.hazards import find_hazards, has_hazards
 from ...emulator import Fault
 from ...kernels.spec import Spec
 from ...runtime import Device, open_device
+from ...runtime.emulated import EmulatorDevice
 from ...runtime.gpu.driver import DriverError
 from ...runtime.manifest import Entry, Verification
 from ...toolchain.code_object import CodeObject
 from ...toolchain.llvm import disassemble
 from .checks import check_object
+
+MIN_COVERAGE = 0.0  # of gfxforge's own kernels
 
 
 class VerificationError(Exception):
@@ -34,6 +38,9 @@ class Outcome(Protocol):
     def detail(self) -> str: ...
 
 
+Checker = Callable[[bytes, Device], Outcome]
+
+
 @dataclass(frozen=True)
 class Verdict:
     """How one object fared. `intact` says that its bytes are the manifest's, and that we have no way to run it."""
@@ -43,35 +50,44 @@ class Verdict:
     error: float | None = None
     limit: float | None = None
     detail: str = ""
+    coverage: float | None = None  # the share of its instructions that ran; only the emulator can tell
+
+    def held_to(self, min_coverage: float) -> "Verdict":
+        if self.status != "passed" or self.coverage is None or self.coverage >= min_coverage:
+            return self
+        detail = f"only {self.coverage:.2%} of its instructions ran, and {min_coverage:.2%} must"
+        return replace(self, status="failed", detail=detail)
 
 
-def verification_of(name: str, check: Callable[[bytes, Device], Outcome], hsaco: bytes) -> Verification:
+def verification_of(name: str, check: Checker, hsaco: bytes, min_coverage: float) -> Verification:
     """What a manifest records of an object that passes `check` in the emulator. Any other raises an error."""
     device = open_device(f"emulator:{CodeObject.parse(hsaco).arch}")
-    verdict = judge(name, check, hsaco, device)
+    verdict = judge(name, check, hsaco, device).held_to(min_coverage)
     if verdict.status != "passed" or verdict.error is None or verdict.limit is None:
         raise VerificationError(f"{name} failed on {device}: {verdict.detail}")
-    return Verification(device.name, verdict.error, verdict.limit)
+    return Verification(device.name, verdict.error, verdict.limit, verdict.coverage)
 
 
 def verified_entry(spec: Spec, hsaco: bytes, *, file: str | None = None) -> Entry:
     """The manifest entry of a catalogue kernel, once its machine code has met the reference in the emulator."""
-    verification = verification_of(spec.name, partial(check_object, spec), hsaco)
+    verification = verification_of(spec.name, partial(check_object, spec), hsaco, MIN_COVERAGE)
     return Entry.describe(
         hsaco, name=spec.name, kind="catalogue", file=file, spec=spec.fields(), verification=verification
     )
 
 
-def judge(name: str, check: Callable[[bytes, Device], Outcome], hsaco: bytes, device: Device) -> Verdict:
+def judge(name: str, check: Checker, hsaco: bytes, device: Device) -> Verdict:
     # The emulator is blind to hazards. A GPU is not, and may have no disassembler.
-    emulated = device.name.startswith("emulator:")
-    if emulated and has_hazards(device.arch) and (hazards := find_hazards(disassemble(hsaco))):
+    machine = device.machine if isinstance(device, EmulatorDevice) else None
+    if machine and has_hazards(device.arch) and (hazards := find_hazards(disassemble(hsaco))):
         return Verdict(name, "failed", detail=f"a hazard is not padded: {hazards[0]}")
     try:
-        result = check(hsaco, device)
+        with machine.coverage(hsaco) if machine else nullcontext() as coverage:
+            result = check(hsaco, device)
     except (Fault, DriverError) as fault:
         return Verdict(name, "failed", detail=str(fault))
-    error, limit = float(result.error), float(result.limit)
+    error, limit, share = float(result.error), float(result.limit), coverage.share if coverage else None
     if result.passed:
-        return Verdict(name, "passed", error, limit)
-    return Verdict(name, "failed", error, limit, f"an error of {error:.3g} against {limit:.3g}: {result.detail}")
+        return Verdict(name, "passed", error, limit, coverage=share)
+    detail = f"an error of {error:.3g} against {limit:.3g}: {result.detail}"
+    return Verdict(name, "failed", error, limit, detail, share)

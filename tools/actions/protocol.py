@@ -32,6 +32,7 @@ def object_parser() -> ArgumentParser:
     parser.add_argument("--wave-size", type=int)
     parser.add_argument("--mode")
     parser.add_argument("--recording", type=Path, action="append", default=[])
+    parser.add_argument("--min-coverage", type=float, default=0.0)
     return parser
 
 

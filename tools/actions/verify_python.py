@@ -33,7 +33,7 @@ def verify(options: Namespace, hsaco: bytes) -> Entry:
             raise ValueError(f"{check_name} in {options.source} must return (error, limit), not {result!r}")
         return _Outcome(float(result[0]), float(result[1]), f"as {check_name} measures it")
 
-    verification = verification_of(name, check, hsaco)
+    verification = verification_of(name, check, hsaco, options.min_coverage)
     return Entry.describe(hsaco, name=name, kind="external", file=options.path, verification=verification)
 
 

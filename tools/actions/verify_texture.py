@@ -4,7 +4,7 @@ from argparse import Namespace
 from functools import partial
 
 from gfxforge.golden.ptx_texture import check_texture
-from gfxforge.golden.verify.gate import verification_of
+from gfxforge.golden.verify.gate import MIN_COVERAGE, verification_of
 from gfxforge.kernels.texture import texture_source, texture_spec
 from gfxforge.runtime.manifest import Entry
 from gfxforge.tools.actions.verifier import serve_verifier
@@ -12,7 +12,7 @@ from gfxforge.tools.actions.verifier import serve_verifier
 
 def verify(options: Namespace, hsaco: bytes) -> Entry:
     name = options.kernel
-    verification = verification_of(name, partial(check_texture, name), hsaco)
+    verification = verification_of(name, partial(check_texture, name), hsaco, MIN_COVERAGE)
     spec = texture_spec(name).fields()
     return Entry.describe(hsaco, name=name, kind="texture", file=options.path, spec=spec, verification=verification)
 
