@@ -98,7 +98,8 @@ def _high_product(i: Instruction, kind: str) -> Step:
 @decodes(r"s_(min|max)_([iu]32)", "salu")
 def _extreme(i: Instruction, name: str, kind: str) -> Step:
     (a, b), write, write_scc = _sources(i, [kind] * 2), i.dest(0, kind), i.dest("scc")
-    wins = np.less if name == "min" else np.greater
+    # A tie sets SCC for the maximum only, as the manuals say since RDNA3 and CDNA3. Earlier ones write `>`.
+    wins = np.less if name == "min" else np.greater_equal
 
     def step(w: Waves) -> None:
         first = wins(a(w), b(w))

@@ -106,3 +106,49 @@ def test_image_formats_are_numbered_as_llvm_numbers_them(arch, generation):
     assert [re.search(r"BUF_FMT_(\w+)", line.text)[1] for line in lines] == [
         f"{format.bits}_" * format.channels + format.number.upper() for format in known.values()
     ]
+
+
+# The instruction, with s8 holding `a`, s9 `b` and SCC `before`; then s10 and SCC after it.
+SCALAR_FLAGS = [
+    ("s_max_i32 s10, s8, s9", -5, -5, 0, -5, 1),
+    ("s_max_u32 s10, s8, s9", 5, 5, 0, 5, 1),
+    ("s_max_i32 s10, s8, s9", -1, 5, 1, 5, 0),
+    ("s_max_u32 s10, s8, s9", -1, 5, 0, -1, 1),
+    ("s_min_i32 s10, s8, s9", -5, -5, 1, -5, 0),
+    ("s_min_u32 s10, s8, s9", 5, 5, 1, 5, 0),
+    ("s_min_i32 s10, s8, s9", -1, 5, 0, -1, 1),
+    ("s_min_u32 s10, s8, s9", -1, 5, 1, 5, 0),
+    ("s_add_i32 s10, s8, s9", 2**31 - 1, 1, 0, 2**31, 1),
+    ("s_add_i32 s10, s8, s9", -1, 2, 1, 1, 0),
+    ("s_add_u32 s10, s8, s9", -1, 2, 0, 1, 1),
+    ("s_addc_u32 s10, s8, s9", -1, 0, 1, 0, 1),
+    ("s_sub_i32 s10, s8, s9", 2**31, 1, 0, 2**31 - 1, 1),
+    ("s_sub_u32 s10, s8, s9", 5, 5, 1, 0, 0),
+    ("s_subb_u32 s10, s8, s9", 5, -1, 1, 5, 1),
+    ("s_lshl2_add_u32 s10, s8, s9", 2**30, 1, 0, 1, 1),
+    ("s_lshl_b32 s10, s8, s9", 2, 31, 1, 0, 0),
+    ("s_absdiff_i32 s10, s8, s9", 2**31, 1, 0, 2**31 - 1, 1),
+    ("s_abs_i32 s10, s8", 2**31, 0, 0, 2**31, 1),
+    ("s_not_b32 s10, s8", -1, 0, 1, 0, 0),
+    ("s_bcnt1_i32_b32 s10, s8", 0, 0, 1, 0, 0),
+    ("s_bfe_u32 s10, s8, s9", 0xF0F, 4 << 16 | 4, 1, 0, 0),
+    # These leave it alone.
+    ("s_mul_i32 s10, s8, s9", 0, 3, 1, 0, 1),
+    ("s_mul_hi_u32 s10, s8, s9", -1, 2, 0, 1, 0),
+    ("s_bfm_b32 s10, s8, s9", 2, 1, 0, 6, 0),
+    ("s_brev_b32 s10, s8", 1, 0, 0, 2**31, 0),
+    ("s_sext_i32_i8 s10, s8", 0x100, 0, 1, 0, 1),
+]
+
+
+@pytest.mark.parametrize("arch", ["gfx906", "gfx942", "gfx1030", "gfx1100", "gfx1201"])
+def test_scalar_instructions_set_scc(arch):
+    steps = [
+        f"s_mov_b32 s8, {a}; s_mov_b32 s9, {b}; s_cmp_eq_u32 1, {before}; {instruction}; s_cselect_b32 s11, 1, 0; "
+        f"v_writelane_b32 v2, s10, {lane}; v_writelane_b32 v3, s11, {lane}"
+        for lane, (instruction, a, b, before, _, _) in enumerate(SCALAR_FLAGS)
+    ]
+    start = "s_wait_kmcnt 0; v_mov_b32 v3, 0" if arch == "gfx1201" else "v_mov_b32 v3, 0"
+    values, flags = (result(arch, "; ".join([start, *steps, f"v_mov_b32 v2, {v}"])) for v in ("v2", "v3"))
+    for (*case, value, flag), got_value, got_flag in zip(SCALAR_FLAGS, values, flags, strict=False):
+        assert (got_value, got_flag) == (value % 2**32, flag), case
