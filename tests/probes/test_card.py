@@ -23,7 +23,11 @@ def device():
 @pytest.mark.parametrize(("m", "n", "k"), [(16, 16, 32), (64, 64, 64)])
 def test_gemm(device, m, n, k):
     a, b = (np.random.default_rng(size).integers(-8, 9, shape) for size, shape in enumerate([(m, k), (k, n)]))
-    np.testing.assert_array_equal(gemm(a.astype(np.float16), b.astype(np.float16), device=device), a @ b)
+    got = gemm(a.astype(np.float16), b.astype(np.float16), device=device)
+    # RDNA3 negates a term by its one's complement, so even small integers add inexactly (ROCm/rocm-systems#12056).
+    # A pair of products errs by at most six roundings. That stays below 0.05 here, and a wrong term adds at least 1.
+    limit = 6 * (k // 2) * 2.0**-24 * (abs(a) @ abs(b))
+    np.testing.assert_array_less(abs(got - a @ b), limit)
 
 
 @pytest.mark.parametrize("causal", [None, "top_left"])
