@@ -64,7 +64,7 @@ def _report(
         "occupancy": arch and asdict(occupancy(kernel, arch, lanes=lanes, shared_bytes=shared_bytes)),
         "instructions": len(lines),
         "mix": instruction_mix(lines),
-        "hazards": [str(hazard) for hazard in find_hazards(lines)] if arch and has_hazards(arch) else [],
+        "hazards": [str(hazard) for hazard in find_hazards(lines, [kernel])] if arch and has_hazards(arch) else [],
     }
 
 

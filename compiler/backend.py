@@ -7,10 +7,12 @@ from typing import Literal
 import llvmlite.binding as llvm
 
 from ..hardware.arch import Arch
+from ..toolchain.code_object import CodeObject
 from ..toolchain.llvm import TRIPLE, assemble, disassemble, link
 from .hazards import find_hazards, has_hazards, pad_hazards
 from .high_registers import SELECT, mended, misnamed
 from .isolation import isolated
+from .prologue import with_prologues
 
 _PTX_TRIPLE = "nvptx64-nvidia-cuda"
 _PTX_VERSION = "+ptx84"  # CUDA 12.4, the oldest driver that the CUDA device takes
@@ -78,7 +80,7 @@ class _Job:
 
     def _mended(self) -> tuple[str, bytes]:
         """The assembly with LLVM's faults mended, and its object, which is checked again."""
-        asm = pad_hazards(self._as_emitted())
+        asm = pad_hazards(with_prologues(self._as_emitted()))
         for _ in range(2):
             hsaco = link(assemble(asm, self.arch, self.wave_size))
             lines = disassemble(hsaco)
@@ -87,7 +89,8 @@ class _Job:
             culprit, asm = asm.splitlines()[wrong[0]].strip(), mended(asm, wrong)
         else:
             raise HazardError(f"`{culprit}` is encoded with other registers than LLVM allocated")
-        if left := find_hazards(lines):
+        kernels = CodeObject.parse(hsaco).kernels if ".amdhsa_kernel" in asm else {}
+        if left := find_hazards(lines, kernels.values()):
             raise HazardError(f"{len(left)} hazard(s) are left after padding; the first: {left[0]}")
         return asm, hsaco
 

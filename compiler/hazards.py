@@ -9,13 +9,15 @@ after LLVM 22: dual-issue pairs (183573), transcendentals after a WMMA (186269) 
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 from ..hardware.arch import Arch
+from ..toolchain.code_object import KernelInfo
 from ..toolchain.llvm import Line
+from .prologue import PROLOGUE, has_prologue
 
 _MATRIX = ("v_wmma", "v_swmmac")
 _TRANSCENDENTAL = re.compile(r"v_(exp|log|rcp|rsq|sqrt|sin|cos|tanh)_")
@@ -39,13 +41,25 @@ class Hazard(NamedTuple):
         )
 
 
+class MissingPrologue(NamedTuple):
+    kernel: str
+
+    def __str__(self) -> str:
+        return f"{self.kernel} lacks the entry prologue `{'; '.join(PROLOGUE)}`"
+
+
 def has_hazards(arch: Arch) -> bool:
     """Whether code for `arch` has to be padded and checked."""
     return arch.isa == "gfx12.5"
 
 
-def find_hazards(lines: Sequence[Line]) -> list[Hazard]:
-    """The hazards in the disassembly of a linked object, along every path through its branches."""
+def find_hazards(lines: Sequence[Line], kernels: Iterable[KernelInfo] = ()) -> list[Hazard | MissingPrologue]:
+    """The hazards in a disassembly: at the entries of those kernels, and along every path through its branches."""
+    bare = [MissingPrologue(kernel.name) for kernel in kernels if not has_prologue(lines, kernel.entry)]
+    return [*bare, *_coexecution_hazards(lines)]
+
+
+def _coexecution_hazards(lines: Sequence[Line]) -> list[Hazard]:
     index_at = {line.address: index for index, line in enumerate(lines)}
 
     def branch_target(index: int) -> int | None:

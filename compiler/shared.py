@@ -90,7 +90,9 @@ class Shared:
         sources = [builder.gather([at]) for row in rows.addresses(layout).held for at in row]
         for source, target in zip(sources, self._run_places(layout, run), strict=True):
             if builder.arch.is_amd:  # simulators disagree on what its immediate offset means
-                builder.call_void("amdgcn.global.load.async.to.lds.b128", source, target, "i32 0", "i32 0")
+                # Empty assembly keeps this below v256: LLVM and AMD's simulator differ on which bank holds it.
+                low = builder.effect(f'call {target.type} asm "", "=v,0"({target})', lds_address)
+                builder.call_void("amdgcn.global.load.async.to.lds.b128", source, low, "i32 0", "i32 0")
             else:
                 builder.call_void("nvvm.cp.async.cg.shared.global.16", target, source)
 

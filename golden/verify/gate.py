@@ -79,8 +79,9 @@ def verified_entry(spec: Spec, hsaco: bytes, *, file: str | None = None) -> Entr
 def judge(name: str, check: Checker, hsaco: bytes, device: Device) -> Verdict:
     # The emulator is blind to hazards. A GPU is not, and may have no disassembler.
     machine = device.machine if isinstance(device, EmulatorDevice) else None
-    if machine and has_hazards(device.arch) and (hazards := find_hazards(disassemble(hsaco))):
-        return Verdict(name, "failed", detail=f"a hazard is not padded: {hazards[0]}")
+    if machine and has_hazards(device.arch):
+        for hazard in find_hazards(disassemble(hsaco), CodeObject.parse(hsaco).kernels.values()):
+            return Verdict(name, "failed", detail=f"a hazard is not padded: {hazard}")
     try:
         with machine.coverage(hsaco) if machine else nullcontext() as coverage:
             result = check(hsaco, device)

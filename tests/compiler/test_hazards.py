@@ -8,6 +8,7 @@ import pytest
 from gfxforge.compiler import backend
 from gfxforge.compiler.backend import HazardError, compile_ir
 from gfxforge.compiler.hazards import find_hazards, has_hazards, pad_hazards
+from gfxforge.compiler.prologue import PROLOGUE
 from gfxforge.hardware.arch import ARCHITECTURES, get_arch
 from gfxforge.toolchain.llvm import assemble, disassemble
 
@@ -117,7 +118,7 @@ def test_we_ask_for_what_llvm_gives_a_plain_instruction(monkeypatch):
     monkeypatch.setattr(backend, "pad_hazards", lambda asm: asm)
     asm = compile_ir(product_then("fmul float %x, 3.0"), GFX1250).asm
     assert missing(asm) == []
-    assert missing(re.sub(r"\tv_nop\n", "", asm)) == [asm.count("v_nop")]
+    assert missing(re.sub(r"\tv_nop\n", "", asm)) == [asm.count("v_nop") - PROLOGUE.count("v_nop")]
 
 
 def test_the_linked_object_is_padded():
