@@ -34,6 +34,7 @@ def explain(
     from ..kernels.problems import DenseProblem, PagedProblem
     from ..kernels.spec import dtype_named
     from ..kernels.tiled import TiledSpec
+    from ..runtime.objects import released_tiling
 
     target = get_arch(arch)
     dtype = dtype or ("bf16" if target.has("bf16") else "f16")
@@ -44,9 +45,9 @@ def explain(
         sizes |= {"cache": dtype_named(cache_dtype or dtype), "out": dtype_named(out_dtype or dtype), "window": window}
         page_size = 16 if page_size is None else page_size
         tokens = batch * q_len if tokens is None else tokens
-        choice = choose_paged(PagedProblem(**sizes, tokens=tokens, page_size=page_size), target)
+        choice = choose_paged(PagedProblem(**sizes, tokens=tokens, page_size=page_size), target, built=released_tiling)
     else:
-        choice = choose_dense(DenseProblem(**sizes), target)
+        choice = choose_dense(DenseProblem(**sizes), target, built=released_tiling)
     tiling = str(choice.spec.tiling_on(target)) if isinstance(choice.spec, TiledSpec) else None
     launches = [{"kernel": each.spec.name, "grid": each.grid, "block": each.block} for each in choice.launches]
     if as_json:

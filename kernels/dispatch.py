@@ -11,7 +11,7 @@ from .problems import DenseProblem, PagedProblem
 from .reduce import Reduce, columns_per_wave
 from .scalar import Scalar
 from .spec import Launch, Spec, require_one_of
-from .tiled import TiledSpec
+from .tiled import BuiltTiling, TiledSpec
 from .tiling import DECODE_ROWS, Tiling
 
 KERNELS = ("decode", "paged", "scalar")
@@ -44,13 +44,15 @@ def _refuse_if(refusal: str | None, kernel: str) -> None:
         raise ValueError(f"{kernel} cannot take this problem: {refusal}")
 
 
-def choose_dense(problem: DenseProblem, arch: Arch, spec: Dense | None = None) -> Choice:
+def choose_dense(
+    problem: DenseProblem, arch: Arch, spec: Dense | None = None, built: BuiltTiling | None = None
+) -> Choice:
     lost: tuple[tuple[str, str], ...] = ()
     reason = "it was asked for"
     if spec is None:
         fitting = (sizes for sizes in BUCKETS if problem.head_dim <= sizes[0] and problem.head_dim_v <= sizes[1])
         unaligned = wide_loads(problem, problem.dtype)
-        spec = Dense(arch.atom, problem.dtype, *next(fitting, BUCKETS[-1]), bool(unaligned)).tuned_by_user(arch)
+        spec = Dense(arch.atom, problem.dtype, *next(fitting, BUCKETS[-1]), bool(unaligned)).resolved(arch, built)
         reason = "it is the smallest that holds the heads"
         lost = (("attention", unaligned),) if unaligned else (("narrow attention", "its loads are slower"),)
     _refuse_if(dense_gate(problem, spec), spec.name)
@@ -74,15 +76,17 @@ def choose_paged(
     kernel: str | Paged | Scalar | None = None,
     tuning: DecodeTuning | None = None,
     segments: int | None = None,
+    built: BuiltTiling | None = None,
 ) -> Choice:
     """`kernel` insists on one of KERNELS or on a spec. `tuning` and `segments` insist on the decode kernel."""
     if segments is not None and not 1 <= segments <= MOST_SEGMENTS:
         raise ValueError(f"segments must lie between 1 and {MOST_SEGMENTS}, not {segments}")
     if kernel is None and (tuning or segments):
         kernel = "decode"
-    reasons = _reasons(problem, arch) if kernel is None else {}
+    reasons = _reasons(problem, arch, built) if kernel is None else {}
     name = next((name for name, (wins, _) in reasons.items() if wins), None)
-    spec = kernel if isinstance(kernel, Paged | Scalar) else _spec(problem, arch, kernel or name or "scalar", tuning)
+    wanted = kernel or name or "scalar"
+    spec = wanted if isinstance(wanted, Paged | Scalar) else _spec(problem, arch, wanted, built, tuning)
     if (tuning or segments) and not isinstance(spec, Decode):
         raise ValueError(f"tuning and segments are for the decode kernel, not for {spec.name}")
     _refuse_if(paged_gate(problem, spec), spec.name)
@@ -101,7 +105,9 @@ def choose_paged(
     return Choice(tuple(launches), reason, lost, segments, tiling.block_rows // problem.ratio)
 
 
-def _spec(problem: PagedProblem, arch: Arch, kernel: str, tuning: DecodeTuning | None = None) -> Paged | Scalar:
+def _spec(
+    problem: PagedProblem, arch: Arch, kernel: str, built: BuiltTiling | None, tuning: DecodeTuning | None = None
+) -> Paged | Scalar:
     require_one_of("kernel", kernel, KERNELS)
     sizes = scalar.HEAD_DIMS if kernel == "scalar" else paged.HEAD_DIMS
     size = next((size for size in sizes if size >= max(problem.head_dim, problem.head_dim_v)), sizes[-1])
@@ -109,12 +115,12 @@ def _spec(problem: PagedProblem, arch: Arch, kernel: str, tuning: DecodeTuning |
         return Scalar(problem.dtype, size, problem.cache, problem.out)
     _refuse_if(tiled_gate(problem), f"the {kernel} kernel")
     fields = arch.atom, problem.dtype, size, problem.cache, problem.out
-    return (Paged(*fields) if kernel == "paged" else Decode(*fields, tuning or DecodeTuning())).tuned_by_user(arch)
+    return (Paged(*fields) if kernel == "paged" else Decode(*fields, tuning or DecodeTuning())).resolved(arch, built)
 
 
-def _reasons(problem: PagedProblem, arch: Arch) -> dict[str, tuple[bool, str]]:
+def _reasons(problem: PagedProblem, arch: Arch, built: BuiltTiling | None) -> dict[str, tuple[bool, str]]:
     """For each kernel, whether it wins, and why."""
-    tiled = None if tiled_gate(problem) else _spec(problem, arch, "paged")
+    tiled = None if tiled_gate(problem) else _spec(problem, arch, "paged", built)
     if refusal := paged_gate(problem, tiled) if tiled else tiled_gate(problem):
         return {"decode": (False, refusal), "paged": (False, refusal), "scalar": (True, "it takes any layout")}
     assert isinstance(tiled, TiledSpec)

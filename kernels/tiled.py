@@ -1,11 +1,11 @@
 """What the specs of the dense, paged and split-KV kernels have in common."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 from ..compiler.dtypes import DType
 from ..compiler.errors import LdsBudgetError
@@ -16,6 +16,9 @@ from .tiling import NoRoomError, Shape, Tiling, all_tilings, ranked
 
 _DOUBT = 1.2
 
+# Gives the tiling of the ready-built object that a spec would get, if there is one.
+BuiltTiling = Callable[["TiledSpec", Arch], Tiling | None]
+
 
 @dataclass(frozen=True)
 class TiledSpec(MatrixSpec):
@@ -23,6 +26,8 @@ class TiledSpec(MatrixSpec):
     head_dim: int  # the largest that it takes
     # Left out, it comes from the tuning table, or else from an estimate.
     tiling: Tiling | None = field(default=None, kw_only=True)
+    # An installed object's tiling, where it differs from today's default. Unlike `tiling`, it is not in the name.
+    pinned: Tiling | None = field(default=None, kw_only=True)
 
     @property
     @abstractmethod
@@ -35,6 +40,9 @@ class TiledSpec(MatrixSpec):
     @property
     def name(self) -> str:
         return self.untiled_name + (f"_t{self.tiling}" if self.tiling else "")
+
+    def fields(self) -> dict[str, Any]:
+        return {name: value for name, value in super().fields().items() if name != "pinned"}
 
     def check(self, arch: Arch) -> None:
         super().check(arch)
@@ -64,17 +72,30 @@ class TiledSpec(MatrixSpec):
             yield spec
 
     def tiling_on(self, arch: Arch) -> Tiling:
-        return self.tiling or _default_tiling(self, arch)
+        return self.tiling or self.pinned or _default_tiling(self, arch)
 
     def waves(self, arch: Arch) -> int:
         return self.tiling_on(arch).waves
 
-    def tuned_by_user(self, arch: Arch) -> Self:
-        """With the tiling that `gfxforge tune` found on this machine, if it found another than the shipped one."""
+    def pinned_to(self, tiling: Tiling, arch: Arch) -> Self:
+        """The spec of an object that has this name and that tiling."""
+        return self if tiling == self.tiling_on(arch) else replace(self, pinned=tiling)
+
+    def resolved(self, arch: Arch, built_tiling: BuiltTiling | None = None) -> Self:
+        """With its explicit tiling, or else the user's, or else that of a ready-built object, or else the default."""
         self.check(arch)
-        table = tuning.users_table()
-        tiling = table.get((arch.name, self.name)) or table.get((arch.family, self.name))
-        return self if tiling is None or tiling == self.tiling_on(arch) else replace(self, tiling=tiling)
+        if self.tiling:
+            return self
+        built = built_tiling(self, arch) if built_tiling else None
+        tiling = _users_tiling(self, arch) or built
+        if tiling is None or tiling == self.tiling_on(arch):
+            return self
+        return self.pinned_to(tiling, arch) if tiling == built else replace(self, tiling=tiling)
+
+
+def _users_tiling(spec: TiledSpec, arch: Arch) -> Tiling | None:
+    table = tuning.users_table()
+    return table.get((arch.name, spec.name)) or table.get((arch.family, spec.name))
 
 
 @cache

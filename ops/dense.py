@@ -15,6 +15,7 @@ from ..kernels.gates import wide_loads
 from ..kernels.mask import Window
 from ..kernels.problems import DenseProblem
 from ..runtime import Device, select_device
+from ..runtime.objects import released_tiling
 from . import options
 from .launching import PLANS_KEPT, Prepared
 from .paged import pages_are_near, unified_attention
@@ -189,7 +190,7 @@ def _plan(
         raise ValueError(f"descale is for fp8 inputs, and q is {q.type_name}")
     if kernel is not None and not isinstance(kernel, Dense):
         raise ValueError(f"kernel must be the spec of a dense attention kernel, not {kernel!r}")
-    (launch,) = choose_dense(problem, device.arch, kernel).launches
+    (launch,) = choose_dense(problem, device.arch, kernel, released_tiling).launches
     spec = launch.spec
     assert isinstance(spec, Dense)
 

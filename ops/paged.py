@@ -18,6 +18,7 @@ from ..kernels.reduce import ReduceArguments, columns_per_wave, workspace_bytes
 from ..kernels.scalar import Scalar
 from ..kernels.spec import HALVES
 from ..runtime import Device, select_device
+from ..runtime.objects import released_tiling
 from . import options
 from .aliasing import Output
 from .launching import PLANS_KEPT, Prepared
@@ -209,7 +210,7 @@ def _plan(
         window=left if left >= 0 else None,
         unaligned=next((view.name for view in (q, k, v, out) if not view.aligned or view in far), ""),
     )
-    choice = choose_paged(problem, device.arch, kernel, tuning, segments)
+    choice = choose_paged(problem, device.arch, kernel, tuning, segments, released_tiling)
 
     sinks, slopes, bias, k_descale, v_descale, output_scale = described[7:]
     if isinstance(slopes, float):

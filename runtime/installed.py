@@ -13,7 +13,7 @@ from .release import DamagedObjectError, Release, ReleaseError
 
 
 class UnusableReleaseWarning(RuntimeWarning):
-    """An installed release was passed over."""
+    """An installed release, or a part of it, was passed over."""
 
 
 def install(path: Path) -> Release:
@@ -21,9 +21,8 @@ def install(path: Path) -> Release:
     release = Release(path)
     for entry in release.manifest.entries:
         release.read_object(entry)
-    release.require_our_sources()
-    # A rebuilt release replaces its earlier copy. Other repositories' and other versions' releases stay beside it.
-    contents = sorted(f"{entry.file} {entry.sources}" for entry in release.manifest.entries)
+    # A rebuilt release replaces its earlier copy. One with other files or conventions stays beside it.
+    contents = sorted(map(_identity, release.manifest.entries))
     target = _folder(release.manifest.arch) / f"{hashlib.sha256(repr(contents).encode()).hexdigest()[:16]}.zip"
     target.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(target, release.data)
@@ -61,6 +60,11 @@ def installed_object(arch: str | Arch, file: str) -> bytes:
 
 def warn_unusable(cause: object) -> None:
     warnings.warn(f"{cause}. Run `gfxforge install` again, or delete that file.", UnusableReleaseWarning, stacklevel=1)
+
+
+def _identity(entry: Entry) -> str:
+    """Gives a version 1 release the name that it has always been installed under."""
+    return f"{entry.file} {entry.sources or entry.convention if entry.kind == 'catalogue' else None}"
 
 
 def _folder(arch: str) -> Path:

@@ -1,20 +1,26 @@
 """Finds a kernel's object: in an installed release, then in the disk cache, then by compiling."""
 
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Protocol
 
 from ..hardware.arch import Arch
+from ..kernels.tiled import TiledSpec
+from ..kernels.tiling import Tiling
+from ..kernels.tuning import parse_tiling
+from .compatibility import incompatibility, spec_of
 from .device import Device, Kernel
-from .installed import find_installed, installed_releases, warn_unusable
-from .manifest import as_stored
+from .installed import UnusableReleaseWarning, find_installed, installed_releases
+from .manifest import Entry, as_stored
 from .object_cache import cached
-from .release import ReleaseError
-from .sources import catalogue_digest, compiler_digest, toolchain_versions
+from .release import Release
+from .sources import compiler_digest, toolchain_versions
 
 
 class _Compiled(Protocol):
@@ -64,31 +70,55 @@ def using(device: Device, spec: Buildable, hsaco: bytes) -> Iterator[Kernel]:
 
 def find_object(arch: Arch, spec: Buildable) -> bytes:
     """The spec's hsaco, or its PTX for an NVIDIA GPU."""
-    return _prebuilt(arch, spec) or _from_release(arch, spec) or _from_cache(arch, spec)
+    if path := _prebuilt(arch, spec):
+        return path.read_bytes()
+    return _from_release(arch, spec) or _from_cache(arch, spec)
 
 
-def _prebuilt(arch: Arch, spec: Buildable) -> bytes | None:
-    """What a build system has made from these very sources, and vouches for."""
-    for folder in filter(None, os.environ.get("GFXFORGE_OBJECTS", "").split(os.pathsep)):
-        if (path := Path(folder, arch.name, f"{spec.name}.hsaco")).is_file():
-            return path.read_bytes()
+def released_tiling(spec: TiledSpec, arch: Arch) -> Tiling | None:
+    """The tiling of the installed object that would serve the spec. Dispatch must work out the grid by it."""
+    for release in installed_releases(arch):
+        for entry in release.manifest.entries:
+            if entry.name == spec.name and entry.kind == "catalogue" and not incompatibility(entry):
+                return None if _prebuilt(arch, spec) else parse_tiling(str(entry.tiling))
     return None
 
 
-def _from_release(arch: Arch, spec: Buildable) -> bytes | None:
-    releases = list(installed_releases(arch))
-    if not releases:
+def _prebuilt(arch: Arch, spec: Buildable) -> Path | None:
+    """What a build system has made from these very sources and their tuning table, and vouches for."""
+    if isinstance(spec, TiledSpec) and spec.pinned:
         return None
-    wanted = spec.name, as_stored(spec.fields()), catalogue_digest()
-    found = find_installed(arch, lambda entry: (entry.name, entry.spec, entry.sources) == wanted)
+    folders = filter(None, os.environ.get("GFXFORGE_OBJECTS", "").split(os.pathsep))
+    return next(filter(Path.is_file, (Path(folder, arch.name, f"{spec.name}.hsaco") for folder in folders)), None)
+
+
+def _serves(entry: Entry, spec: Buildable) -> bool:
+    if entry.name != spec.name or incompatibility(entry):
+        return False
+    if entry.kind == "catalogue":
+        return spec_of(entry) == spec
+    return entry.kind == "texture" and entry.spec == as_stored(spec.fields())
+
+
+def _from_release(arch: Arch, spec: Buildable) -> bytes | None:
+    found = find_installed(arch, lambda entry: _serves(entry, spec))
     if found is None:
-        try:
-            for release in releases:
-                if any(entry.name == spec.name for entry in release.manifest.entries):
-                    release.require_our_sources()
-        except ReleaseError as error:
-            warn_unusable(error)
+        for release in installed_releases(arch):
+            if any(entry.name == spec.name and incompatibility(entry) for entry in release.manifest.entries):
+                _warn_incompatible(release)
+                break
     return found
+
+
+@lru_cache(maxsize=16)  # once for each release
+def _warn_incompatible(release: Release) -> None:
+    causes = [f"{entry.file}: {cause}" for entry in release.manifest.entries if (cause := incompatibility(entry))]
+    message = (
+        f"this gfxforge cannot launch {len(causes)} of the kernels in {release.path} ({causes[0]}). "
+        "It compiles its own, and the other objects there stay in use. To need no compiler, install a release of "
+        "this version."
+    )
+    warnings.warn(message, UnusableReleaseWarning, stacklevel=1)
 
 
 def _from_cache(arch: Arch, spec: Buildable) -> bytes:
@@ -98,6 +128,7 @@ def _from_cache(arch: Arch, spec: Buildable) -> bytes:
     key = {
         "name": spec.name,
         "spec": dict(spec.fields()),
+        "tiling": str(spec.tiling_on(arch)) if isinstance(spec, TiledSpec) else None,
         "arch": arch.name,
         "sources": compiler_digest(),
         "toolchain": toolchain_versions(),

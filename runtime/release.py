@@ -10,7 +10,6 @@ from pathlib import Path
 
 from ..toolchain.code_object import CodeObject, CodeObjectError
 from .manifest import MANIFEST_NAME, Entry, Manifest, is_plain_path
-from .sources import catalogue_digest
 
 MAX_RELEASE_BYTES = 256 << 20  # packed, and again unpacked
 MAX_MANIFEST_BYTES = 16 << 20
@@ -67,15 +66,6 @@ class Release:
                 f"{', '.join(entry.kernels)} for {entry.arch}"
             )
         return code
-
-    def require_our_sources(self) -> None:
-        """A kernel from other sources may lay its arguments out in another way, and would give wrong numbers."""
-        for entry in self.manifest.entries:
-            if entry.sources not in (None, catalogue_digest()):
-                raise ReleaseError(
-                    f"{self.path} was built from other kernel sources ({str(entry.sources)[:12]}) than this gfxforge "
-                    f"has ({catalogue_digest()[:12]}); use the release and the package of one version"
-                )
 
 
 def _open_zip(data: bytes) -> zipfile.ZipFile:

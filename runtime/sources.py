@@ -10,19 +10,11 @@ from ..toolchain.llvm import tools_version
 _ROOT = Path(__file__).parents[1]
 _SUFFIXES = (".py", ".json", ".ptx")
 _ARCHITECTURE_FILES = ("hardware/arch.py", "hardware/architectures.bzl")
-# Translating PTX has no part in a catalogue kernel, and the actions that build one do not see these folders.
-_PTX_FOLDERS = ("compiler/ptx/", "kernels/texture/")
-
-
-@cache
-def catalogue_digest() -> str:
-    """Changes with anything that could change a catalogue kernel's code, arguments or launch geometry."""
-    return _digest((name, path) for name, path in _files() if not name.startswith(_PTX_FOLDERS))
 
 
 @cache
 def compiler_digest() -> str:
-    """The same for all of gfxforge's kernels, the texture family included."""
+    """Changes with anything that could change the code of one of gfxforge's kernels."""
     return _digest(_files())
 
 

@@ -71,9 +71,7 @@ def verification_of(name: str, check: Checker, hsaco: bytes, min_coverage: float
 def verified_entry(spec: Spec, hsaco: bytes, *, file: str | None = None) -> Entry:
     """The manifest entry of a catalogue kernel, once its machine code has met the reference in the emulator."""
     verification = verification_of(spec.name, partial(check_object, spec), hsaco, MIN_COVERAGE)
-    return Entry.describe(
-        hsaco, name=spec.name, kind="catalogue", file=file, spec=spec.fields(), verification=verification
-    )
+    return Entry.of_kernel(spec, hsaco, verification, file=file)
 
 
 def judge(name: str, check: Checker, hsaco: bytes, device: Device) -> Verdict:

@@ -5,19 +5,20 @@ from functools import partial
 
 from ...hardware.arch import Arch
 from ...kernels.catalogue import release_names, spec_named
+from ...kernels.tiled import TiledSpec
 from ...runtime import Device
+from ...runtime.compatibility import incompatibility, spec_of
 from ...runtime.manifest import Entry, as_stored
-from ...runtime.objects import Buildable, find_object
+from ...runtime.objects import Buildable, find_object, released_tiling
 from ...runtime.release import DamagedObjectError, Release
 from .checks import check_object
 from .gate import Outcome, Verdict, judge
 
 
 def verify_release(release: Release, device: Device, names: list[str] | None = None) -> Iterator[Verdict]:
-    """Checks each object against the manifest, and runs those that have a reference."""
+    """Checks each object against the manifest, and runs those that we can launch and have a reference for."""
     if device.arch.name != release.manifest.arch:
         raise ValueError(f"{release.path} is for {release.manifest.arch}, and {device} is {device.arch}")
-    release.require_our_sources()
     entries = [entry for entry in release.manifest.entries if names is None or entry.name in names]
     if absent := set(names or ()) - {entry.name for entry in entries}:
         raise ValueError(f"{release.path} has no kernel {min(absent)!r}")
@@ -34,8 +35,10 @@ def verify_architecture(device: Device, names: list[str] | None = None) -> Itera
 
             spec, check = texture_spec(name), partial(_check_texture, name)
         else:
-            spec = kernel = spec_named(name)
-            check = partial(check_object, kernel)
+            kernel = spec_named(name)
+            if isinstance(kernel, TiledSpec):
+                kernel = kernel.resolved(device.arch, released_tiling)
+            spec, check = kernel, partial(check_object, kernel)
         yield judge(name, check, find_object(device.arch, spec), device)
 
 
@@ -61,11 +64,17 @@ def _verify_entry(release: Release, entry: Entry, device: Device) -> Verdict:
         hsaco = release.read_object(entry).data
     except DamagedObjectError as error:
         return Verdict(entry.name, "failed", detail=str(error))
-    if entry.kind == "texture":
-        return judge(entry.name, partial(_check_texture, entry.name), hsaco, device)
-    if entry.kind != "catalogue":
+    is_texture = entry.kind == "texture" and entry.name in _texture_names(device.arch)
+    if entry.kind != "catalogue" and not is_texture:
         return Verdict(entry.name, "intact", detail="not run: its reference is not part of gfxforge")
-    spec = spec_named(entry.name)
-    if as_stored(spec.fields()) != entry.spec:
+    if entry.name not in entry.kernels:
+        return Verdict(entry.name, "failed", detail=f"{entry.file} holds {', '.join(entry.kernels)} instead")
+    if cause := incompatibility(entry):
+        return Verdict(entry.name, "intact", detail=f"not run: {cause}")
+    if is_texture:
+        return judge(entry.name, partial(_check_texture, entry.name), hsaco, device)
+    spec = spec_of(entry)
+    # Another version's spec may have more fields or fewer.
+    if any((entry.spec or {}).get(name, value) != value for name, value in as_stored(spec.fields()).items()):
         return Verdict(entry.name, "failed", detail="the manifest gives it another spec than the catalogue does")
     return judge(entry.name, partial(check_object, spec), hsaco, device)

@@ -19,14 +19,29 @@ VERSION_1 = """{"format": "gfxforge-release", "version": 1, "arch": "gfx1100", "
   "kernels": {"k": {"wave_size": 32, "vgprs": 96, "agprs": 0, "sgprs": 40, "lds_bytes": 8192, "scratch_bytes": 0}},
   "toolchain": {"lld": "22.1.6", "llvmlite": "0.50.0"}, "spec": {"dtype": "f16", "tile": [64, 32]}, "sources": "ab12",
   "verification": {"device": "emulator:gfx1100", "error": 0.0004, "limit": 0.002}, "details": {}}]}"""
+VERSION_2 = """{"format": "gfxforge-release", "version": 2, "arch": "gfx1100", "objects": [{
+  "name": "k", "kind": "catalogue", "arch": "gfx1100", "file": "k.hsaco", "size": 5000,
+  "sha256": "0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef",
+  "kernels": {"k": {"wave_size": 32, "vgprs": 96, "agprs": 0, "sgprs": 40, "lds_bytes": 8192, "scratch_bytes": 0}},
+  "toolchain": {"lld": "22.1.6", "llvmlite": "0.50.0"}, "spec": {"dtype": "f16"}, "sources": null,
+  "convention": "dense.2.0123abcd", "tiling": "16x32x8x1x1x1q",
+  "verification": {"device": "emulator:gfx1100", "error": 0.0004, "limit": 0.002, "coverage": 0.99}, "details": {}}]}"""
 
 
-def test_version_1_reads_and_is_what_we_write():
+def test_version_1_reads():
     manifest = Manifest.from_json(VERSION_1)
     (entry,) = manifest.entries
     assert entry.kernels == {"k": Resources(32, 96, 0, 40, 8192, 0)}
     assert entry.verification == Verification("emulator:gfx1100", 0.0004, 0.002)
-    assert json.loads(manifest.to_json()) == json.loads(VERSION_1)
+    assert (entry.sources, entry.convention, entry.tiling) == ("ab12", None, None)
+
+
+def test_version_2_reads_and_is_what_we_write():
+    manifest = Manifest.from_json(VERSION_2)
+    (entry,) = manifest.entries
+    assert (entry.convention, entry.tiling) == ("dense.2.0123abcd", "16x32x8x1x1x1q")
+    assert entry.verification == Verification("emulator:gfx1100", 0.0004, 0.002, coverage=0.99)
+    assert json.loads(manifest.to_json()) == json.loads(VERSION_2)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +76,7 @@ def test_the_order_of_the_entries_does_not_show():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 2, "objects": "elsewhere"}, "version 2, and this gfxforge reads 1; upgrade gfxforge"),
+        ({"version": 3, "objects": "elsewhere"}, "version 3, and this gfxforge reads 2; upgrade gfxforge"),
         ({"version": True}, '"version" must be of type int'),
         ({"format": "npm"}, "not the manifest of a gfxforge release"),
         ({"arch": "gfx1104"}, "unknown architecture 'gfx1104'"),
@@ -70,11 +85,12 @@ def test_the_order_of_the_entries_does_not_show():
         ({"first_object": {"size": "12"}}, "\"size\" must be of type int, not '12'"),
         ({"first_object": {"sha256": "12"}}, "not 64 hexadecimal digits"),
         ({"first_object": {"kind": "shader"}}, "unknown kind 'shader'"),
-        ({"first_object": {"kind": "catalogue"}}, "needs a spec, its sources and a verification"),
+        ({"first_object": {"kind": "catalogue"}}, "needs a spec and a verification"),
         ({"first_object": {"file": "../small.hsaco"}}, "not a plain path"),
         ({"first_object": {"file": MANIFEST_NAME}}, "not a plain path"),
         ({"first_object": {"verification": {"device": "", "error": 2, "limit": 1}}}, "does not meet"),
         ({"first_object": {"verification": {"device": "", "error": math.nan, "limit": 1}}}, "does not meet"),
+        ({"first_object": {"verification": {"device": "", "error": 0, "limit": 1, "coverage": 98}}}, "from 0 to 1"),
     ],
 )
 def test_a_bad_manifest_is_refused_with_the_cause(changes, message):
@@ -93,8 +109,9 @@ def test_a_field_that_is_given_twice_is_refused():
         Manifest.from_json(VERSION_1.replace('"size"', '"size": 1, "size"'))
 
 
-def test_any_value_in_any_field_is_read_or_refused():
-    document = json.loads(VERSION_1)
+@pytest.mark.parametrize("text", [VERSION_1, VERSION_2], ids=["version 1", "version 2"])
+def test_any_value_in_any_field_is_read_or_refused(text):
+    document = json.loads(text)
     (entry,) = document["objects"]
     refused = 0
     for record in (document, entry, entry["kernels"], entry["kernels"]["k"], entry["verification"]):
