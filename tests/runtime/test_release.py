@@ -39,6 +39,14 @@ def without(files, name):
     return {key: data for key, data in files.items() if key != name}
 
 
+def inside(folder, files):
+    return {folder + name: data for name, data in files.items()}
+
+
+def backslashed(files):
+    return {name.replace("/", "\\"): data for name, data in files.items()}
+
+
 def claiming(size, data):
     """The zip with another unpacked size for its first member."""
     at = data.index(b"PK\x01\x02") + 24
@@ -54,13 +62,15 @@ def rehashed(files, data):
 BAD_ZIPS = {
     "this is not a zip": lambda files: hsaco(),
     "the zip is cut short": lambda files: zipped(files)[:-30],
-    "no manifest.json at its top": lambda files: {f"release/{name}": data for name, data in files.items()},
+    "it has no manifest.json": lambda files: without(files, MANIFEST_NAME),
+    "holds b/small.hsaco outside the release's folder a/": lambda files: inside("a/", files) | inside("b/", files),
+    "'../' is not a plain path": lambda files: inside("../", files),
     "manifest.json is damaged": lambda files: flip_a_byte_of(zipped(files), MANIFEST_NAME),
     "neither stored nor deflated": lambda files: zipped(files, zipfile.ZIP_BZIP2),
     "upgrade gfxforge": lambda files: with_manifest(files, version=3),
     "lists no object": lambda files: with_manifest(without(files, OBJECT), objects=[]),
     "holds extra.hsaco, which its manifest does not list": lambda files: files | {"extra.hsaco": b""},
-    "holds small.hsaco 2 times": lambda files: [*files.items(), (OBJECT, b"")],
+    "holds small.hsaco more than once": lambda files: [*files.items(), (OBJECT, b"")],
     "at most 4096 files": lambda files: files | {str(number): b"" for number in range(4095)},
     "unpack to at most 256 MiB": lambda files: claiming(257 << 20, zipped(files)),
     "manifest.json may have at most 16 MiB": lambda files: claiming(17 << 20, zipped(without(files, OBJECT))),
@@ -107,10 +117,27 @@ def test_damage_never_gives_other_bytes(tmp_path, files):
     assert outcomes == {hsaco(), ReleaseError, DamagedObjectError}
 
 
-def test_a_zip_that_another_tool_packed_again_is_the_same_release(tmp_path):
+PACKED_AGAIN = {
+    "in another order": lambda files: files,
+    "by Finder": lambda files: (
+        {"My größe 2/": b""}
+        | inside("My größe 2/", files | {".DS_Store": b"1", "ptx/.DS_Store": b"1"})
+        | inside("__MACOSX/", {"": b"", "._My größe 2": b"1", "My größe 2/ptx/._small.hsaco": b"1"})
+    ),
+    "by Finder, with no folder": lambda files: files | {"__MACOSX/._manifest.json": b"1"},
+    "from a FAT disk": lambda files: files | {"._manifest.json": b"1", "ptx/._small.hsaco": b"1"},
+    "by Explorer": lambda files: inside("release (1)/release/", files | {"desktop.ini": b"1", "ptx/Thumbs.db": b"1"}),
+    "by Compress-Archive": lambda files: backslashed(inside("release/", files)),
+    "by Compress-Archive, with no folder": backslashed,
+    "by tar": lambda files: {"./": b""} | inside("./", files),
+}
+
+
+@pytest.mark.parametrize("how", PACKED_AGAIN)
+def test_a_zip_that_another_tool_packed_again_is_the_same_release(tmp_path, how):
     entry = Entry.describe(hsaco(), name="small", kind="ptx", file="ptx/small.hsaco")
     files = {"ptx/": b""} | dict(reversed(release_files((entry, hsaco())).items()))
-    install(save(tmp_path, zipped(files, zipfile.ZIP_STORED)))
+    install(save(tmp_path, zipped(PACKED_AGAIN[how](files), zipfile.ZIP_STORED)))
     assert installed_object("GFX1100", "ptx/small.hsaco") == hsaco()
 
 
