@@ -94,8 +94,24 @@ class TiledSpec(MatrixSpec):
 
 
 def _users_tiling(spec: TiledSpec, arch: Arch) -> Tiling | None:
-    table = tuning.users_table()
-    return table.get((arch.name, spec.name)) or table.get((arch.family, spec.name))
+    for target in (arch.name, arch.family):
+        if tiling := tuning.users_table().get((target, spec.name)):
+            if (fault := _fault_of(replace(spec, tiling=tiling), arch)) is None:
+                return tiling
+            tuning.warn_ignored(f"{tuning.users_path()} tiles {spec.name} as {tiling} for {target}, but {fault}")
+    return None
+
+
+@cache
+def _fault_of(spec: TiledSpec, arch: Arch) -> str | None:
+    """Only tracing shows whether the padded tiles fit in LDS."""
+    try:
+        spec.trace(arch)
+    except LdsBudgetError:
+        return f"that needs more than {arch}'s {arch.lds_bytes} bytes of LDS"
+    except ValueError as error:
+        return str(error)
+    return None
 
 
 @cache

@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 
+from ..toolchain.documents import field, load_json, require_version
 from ..toolchain.storage import cache_dir, data_dir, write_atomically
 from .tiling import Tiling
 
@@ -18,6 +20,10 @@ _LARGEST_FILE = 1 << 20
 Table = Mapping[tuple[str, str], Tiling]
 
 
+class TuningWarning(RuntimeWarning):
+    """The user's tuning table, or an entry of it, cannot be used."""
+
+
 def parse_tiling(text: str) -> Tiling:
     """Reads what `str(tiling)` gives."""
     if not re.fullmatch(TILING_PATTERN, text):
@@ -27,21 +33,29 @@ def parse_tiling(text: str) -> Tiling:
     return Tiling(rows, keys, row_waves, key_waves, column_waves, parts, *flags)
 
 
-def read_table(path: Path) -> Table:
-    if path.stat().st_size > _LARGEST_FILE:
-        raise ValueError(f"{path} is no tuning table: it is larger than {_LARGEST_FILE} bytes")
+def read_table(path: Path, on_bad_entry: Callable[[str], None] | None = None) -> Table:
+    """With `on_bad_entry`, an entry that is no tiling is reported to it and left out."""
+    with path.open("rb") as file:
+        text = file.read(_LARGEST_FILE + 1)
     try:
-        stored = json.loads(path.read_bytes())
-        if stored["format_version"] != FORMAT_VERSION:
-            raise ValueError(f"its format_version is {stored['format_version']!r}, and we read {FORMAT_VERSION}")
-        return {
-            (target.strip().lower(), name.strip().lower()): parse_tiling(tiling.strip().lower())
-            for target, tilings in stored["tilings"].items()
-            for name, tiling in tilings.items()
-        }
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"cannot read the tuning table {path}: {cause}. Mend it or delete it.") from None
+        if len(text) > _LARGEST_FILE:
+            raise ValueError(f"it is larger than {_LARGEST_FILE} bytes")
+        stored = load_json(text)
+        require_version(field(stored, "format_version", int), FORMAT_VERSION)
+        targets = field(stored, "tilings", dict)
+        entries = [(target, *entry) for target in targets for entry in field(targets, target, dict).items()]
+    except ValueError as error:
+        raise ValueError(f"cannot read the tuning table {path}: {error}. Fix it or delete it.") from None
+    table = {}
+    for target, name, tiling in entries:
+        try:
+            table[target.strip().lower(), name.strip().lower()] = parse_tiling(str(tiling).strip().lower())
+        except ValueError as error:
+            cause = f"cannot read the tiling of {name!r} for {target!r} in {path}: {error}"
+            if on_bad_entry is None:
+                raise ValueError(cause) from None
+            on_bad_entry(cause)
+    return table
 
 
 def update_table(path: Path, changes: Table) -> None:
@@ -74,4 +88,15 @@ def shipped_table() -> Table:
 
 @cache
 def users_table() -> Table:
-    return read_table(users_path()) if users_path().exists() else {}
+    """Tuning changes only speed, so no fault in it may fail a call."""
+    path = users_path()
+    try:
+        return read_table(path, warn_ignored) if path.exists() else {}
+    except (ValueError, OSError) as error:
+        warn_ignored(str(error))
+        return {}
+
+
+@cache  # once for each cause
+def warn_ignored(cause: str) -> None:
+    warnings.warn(f"ignoring your tuning: {cause}", TuningWarning, stacklevel=1)

@@ -89,9 +89,9 @@ def test_tune_writes_a_table_that_dispatch_follows(tmp_path, monkeypatch, capsys
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"format_version": 2, "tilings": {}}', "format_version is 2"),
-        ('{"format_version": "1", "tilings": {}}', "format_version is '1'"),
-        ('{"format_version": 1}', "lacks 'tilings'"),
+        ('{"format_version": 2, "tilings": {}}', "has version 2, and this gfxforge reads 1"),
+        ('{"format_version": "1", "tilings": {}}', '"format_version" must be of type int'),
+        ('{"format_version": 1}', '"tilings" is missing'),
         ('{"format_version": 1, "tilings": {"gfx942": {"a": "big"}}}', "'big' is no tiling"),
         ("{", "cannot read the tuning table"),
     ],
