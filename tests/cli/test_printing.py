@@ -7,6 +7,7 @@ import pytest
 
 from gfxforge.cli import main as cli
 from gfxforge.cli.common import print_json, print_lines, print_table
+from tests.runtime.zips import release_files, save, with_manifest
 
 FORGED = "a\npassed  b\r\x1b[2K\x9b1A\x7f\u2028\u202e\udcff"
 ESCAPED = r"a\npassed  b\r\x1b[2K\x9b1A\x7f\u2028\u202e\udcff"
@@ -59,3 +60,29 @@ def test_a_refused_argument_is_escaped(words, capsys):
     assert "passed" in err
     assert "\npassed" not in err
     assert "\x1b" not in err
+
+
+CATALOGUE = {"kind": "catalogue", "spec": {}, "verification": {"device": "", "error": 0, "limit": 1}}
+
+
+@pytest.mark.parametrize("command", ["verify", "install"])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"name": FORGED},
+        {"name": FORGED, "size": 1},
+        {"name": FORGED, **CATALOGUE},
+        {"name": FORGED, "kind": "texture"},
+        {"name": FORGED, "sha256": ""},
+        {"kind": FORGED},
+        {"file": FORGED},
+        {"arch": FORGED},
+    ],
+    ids=" ".join,
+)
+def test_a_manifest_cannot_forge_a_line(tmp_path, monkeypatch, capsys, command, changes):
+    monkeypatch.setenv("GFXFORGE_HOME", str(tmp_path))
+    cli.main([command, str(save(tmp_path, with_manifest(release_files(), first_object=changes)))])
+    printed = "".join(capsys.readouterr())
+    assert ESCAPED.lower() in printed.lower() or command == "install"
+    assert all(line.isprintable() and not line.startswith("passed") for line in printed.split("\n"))
