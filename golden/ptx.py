@@ -1,5 +1,6 @@
 """Records what PTX computes on an NVIDIA GPU, and checks translated objects against that."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 
 from ..compiler.ptx import Source
@@ -9,6 +10,8 @@ from ..toolchain.code_object import CodeObject
 from .ptx_compare import Comparison, Rule, compare
 from .ptx_launch import Launch
 from .ptx_recording import Recording
+
+_MOST_FINAL_NEWLINES = 16
 
 
 def record(source: Source, arrays: Mapping[str, Array], launches: Sequence[Launch], device: Device) -> Recording:
@@ -26,7 +29,7 @@ def record(source: Source, arrays: Mapping[str, Array], launches: Sequence[Launc
         if not changed:
             raise ValueError(f"{launch.entry} changes no array, so its recording would check nothing")
         changes.append(changed)
-    return Recording(source.sha256, device.arch.card, arrays, launches, changes)
+    return Recording(source.sha256, device.arch.card, arrays, launches, changes, source.code_sha256)
 
 
 def check_recording(
@@ -38,7 +41,7 @@ def check_recording(
     entries: Sequence[str] | None = None,
 ) -> Comparison:
     """Repeats the recorded launches of `entries`, by default the object's own. `source` is what it came from."""
-    if source is not None and recording.source_sha256 not in (None, source.sha256):
+    if source is not None and not _was_made_from(recording, source):
         raise ValueError(f"the recording was made from other PTX than {source.name}; record it again")
     if entries is None:
         entries = list(CodeObject.parse(code).kernels) if device.arch.is_amd else recording.entries
@@ -54,6 +57,17 @@ def check_recording(
             wanted = {name: recording.arrays[name] for name in sorted(touched)} | dict(changed)
             total += _compare(launch, {**recording.arrays, **after}, wanted)
     return total
+
+
+def _was_made_from(recording: Recording, source: Source) -> bool:
+    if recording.code_sha256 is not None:
+        return recording.code_sha256 == source.code_sha256
+    if recording.source_sha256 in (None, source.sha256):
+        return True
+    # An older recording has only the hash of the whole text, whose final newlines may have changed since.
+    body = source.text.rstrip().encode(errors="replace")
+    texts = (body + b"\n" * count for count in range(_MOST_FINAL_NEWLINES + 1))
+    return any(hashlib.sha256(text).hexdigest() == recording.source_sha256 for text in texts)
 
 
 def _compare(launch: Launch, got: Mapping[str, Array], want: Mapping[str, Array]) -> Comparison:

@@ -1,7 +1,7 @@
 """A launch of a PTX entry, described so that any device can repeat it. docs/ptx.md gives the JSON."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,9 +86,10 @@ def read_launch_file(path: Path) -> tuple[dict[str, Array], list[Launch]]:
         require_only(document, "a launch file", "version", "arrays", "launches")
         require_version(field(document, "version", int, VERSION), VERSION)
         arrays: dict[str, Array] = {}
-        for seed, (name, recipe) in enumerate(field(document, "arrays", dict).items()):
+        recipes = field(document, "arrays", dict)
+        for place, name in enumerate(_in_order_of_use(recipes, field(document, "launches", list))):
             room = MAX_BYTES - sum(array.nbytes for array in arrays.values())
-            arrays[name] = _make_array(recipe, path.parent, seed, room)
+            arrays[name] = _make_array(recipes[name], path.parent, place, room)
         return arrays, launches_from_json(document, arrays)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
@@ -99,6 +100,14 @@ def launches_from_json(document: Any, arrays: Mapping[str, Array]) -> list[Launc
     if not launches:
         raise ValueError('"launches" is empty')
     return launches
+
+
+def _in_order_of_use(names: Collection[str], launches: Sequence[Any]) -> list[str]:
+    """An array's place is its seed. It follows from JSON's lists, since tools reorder the keys of its objects."""
+    args = [arg for launch in launches for arg in field(launch, "args", list)]
+    members = [member for arg in args for member in (field(arg, "block", list) if _kind(arg) == "block" else [arg])]
+    used = [member[kind] for member in members if (kind := _kind(member)) in _RESOURCES]
+    return list(dict.fromkeys([name for name in used if isinstance(name, str) and name in names] + sorted(names)))
 
 
 def _extents(record: dict[str, Any], key: str, most: int = 3) -> list[int]:
@@ -167,15 +176,18 @@ def _laid_out(members: Sequence[bytes], size: int | None) -> bytes:
     return block.ljust(size or 0, b"\0")
 
 
-def _make_array(recipe: Any, folder: Path, seed: int, room: int) -> Array:
+def _make_array(recipe: Any, folder: Path, place: int, room: int) -> Array:
     if isinstance(recipe, dict) and "file" in recipe:
         require_only(recipe, "an array from a file", "file")
         return _load_array(folder / field(recipe, "file", str), room)
-    require_only(recipe, "an array", "dtype", "shape", "fill", "random")
+    require_only(recipe, "an array", "dtype", "shape", "fill", "random", "seed")
     dtype, shape = field(recipe, "dtype", str).lower(), _extents(recipe, "shape", most=8)
     if dtype not in _NUMBERS:
         raise ValueError(f'"dtype" is one of {", ".join(_NUMBERS)}, not {abridged(dtype)}')
     _require_room(math.prod(shape) * np.dtype(dtype).itemsize, room)
+    seed = field(recipe, "seed", int, place)
+    if seed < 0 or ("seed" in recipe and "random" not in recipe):
+        raise ValueError(f'"seed" is 0 or more and goes with "random", unlike {abridged(recipe)}')
     if "random" not in recipe:
         return np.full(shape, _number(dtype, recipe.get("fill", 0)))
     ends = [_number(dtype, end).item() for end in field(recipe, "random", list)]

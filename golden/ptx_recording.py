@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ..runtime.arrays import Array
-from ..toolchain.documents import field, load_json, require_version
+from ..toolchain.documents import field, load_json, optional_field, require_version
 from ..toolchain.storage import replacing
 from .ptx_launch import MAX_BYTES, Launch, launches_from_json
 
@@ -33,6 +33,7 @@ class Recording:
     arrays: Mapping[str, Array]
     launches: Sequence[Launch]
     changes: Sequence[Mapping[str, Array]]  # for each launch, the arrays that it changed
+    code_sha256: str | None = None  # `Source.code_sha256`, which older recordings lack
 
     @property
     def entries(self) -> tuple[str, ...]:
@@ -48,6 +49,8 @@ class Recording:
             "launches": [launch.to_json() for launch in self.launches],
             "changes": [list(changed) for changed in self.changes],
         }
+        if self.code_sha256:
+            header["code_sha256"] = self.code_sha256
         numbers = {name: number for number, name in enumerate(self.arrays)}
         with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
 
@@ -108,7 +111,8 @@ def _recording(archive: zipfile.ZipFile) -> Recording:
         for name, array in changed.items():
             if name not in arrays or (array.shape, array.dtype) != (arrays[name].shape, arrays[name].dtype):
                 raise ValueError(f"{name} has another shape or type after a launch than before")
-    return Recording(field(header, "source_sha256", str), field(header, "device", str), arrays, launches, changes)
+    source, device = field(header, "source_sha256", str), field(header, "device", str)
+    return Recording(source, device, arrays, launches, changes, optional_field(header, "code_sha256", str))
 
 
 def _row_table(archive: zipfile.ZipFile, entry: str) -> Recording:

@@ -42,7 +42,7 @@ _LOCK = threading.Lock()
 
 def parse(text: str) -> Module:
     """Raises `RefusalError`, always with a line."""
-    code = _DEBUG.sub(_blanked, _COMMENT_OR_STRING.sub(_blanked, text))
+    code = code_of(text)
     _check_limits(code)
     parser, builder = _parser()
     with _LOCK:
@@ -55,6 +55,11 @@ def parse(text: str) -> Module:
             raise RefusalError(str(error), error.line or builder.line) from None
     assert isinstance(module, Module)
     return module
+
+
+def code_of(text: str) -> str:
+    """The text with spaces in place of its comments and debug information."""
+    return _DEBUG.sub(_blanked, _COMMENT_OR_STRING.sub(_blanked, text))
 
 
 def _blanked(match: re.Match[str]) -> str:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from .contraction import may_contract
-from .parser import parse
+from .parser import code_of, parse
 from .syntax import Instruction, Module, PtxError, RefusalError, flattened
 
 MAX_BYTES = 32 << 20
@@ -26,6 +26,11 @@ class Source:
     def sha256(self) -> str:
         """Of the text with Unix line ends, which for nvcc's output on Linux is the file's own hash."""
         return hashlib.sha256(self.text.encode(errors="replace")).hexdigest()
+
+    @property
+    def code_sha256(self) -> str:
+        """Of the code alone, so that other comments, indentation or blank lines give the same."""
+        return hashlib.sha256(" ".join(code_of(self.text).split()).encode(errors="replace")).hexdigest()
 
     @property
     def entries(self) -> tuple[str, ...]:
@@ -60,8 +65,10 @@ class Source:
 def parse_ptx(text: str, name: str = "<ptx>") -> Source:
     if len(text) > MAX_BYTES:
         raise PtxError(f"{name} is over the limit of {MAX_BYTES >> 20} MiB")
-    # PTX that was cut out of a program ends with C's terminator.
-    text = text.removeprefix("\ufeff").rstrip("\0").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    # PTX that was cut out of a program ends with C's terminator, after which an editor may have added a line end.
+    end = len(text.rstrip("\0\n"))
+    text = text[:end] + text[end:].replace("\0", "")
     try:
         return Source(name, text, parse(text))
     except RefusalError as error:
