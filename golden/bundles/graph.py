@@ -230,7 +230,7 @@ def _graph(document: Mapping[str, Any]) -> Graph:
     if attributes.get("padding_mask") and not tensors.keys() & set(LENGTHS):
         raise GoldenError("`padding_mask` is set without sequence lengths")
     square = tensors["q"].dims[2] == tensors["k"].dims[2] and not tensors.keys() & set(LENGTHS)
-    return Graph(tensors, _scale(attributes, tensors["q"].dims[-1]), *_band(attributes, square))
+    return Graph(tensors, _scale(attributes), *_band(attributes, square))
 
 
 def _tensor(role: str, uid: int, entries: list[Any]) -> Tensor:
@@ -256,10 +256,10 @@ def default_scale(head_dim: int) -> float:
     return 1 / math.sqrt(head_dim)
 
 
-def _scale(attributes: Mapping[str, Any], head_dim: int) -> float:
+def _scale(attributes: Mapping[str, Any]) -> float:
     scale = attributes.get("attn_scale_value")
     if scale is None:
-        return default_scale(min(head_dim, MAX_ELEMENTS))
+        return 1.0  # hipDNN's default. The graphs that we write always give their scale.
     if type(scale) not in (int, float) or not abs(scale) <= MAX_SCALE:
         raise GoldenError(f"`attn_scale_value` must be a finite number, not {scale!r}")
     return float(scale)

@@ -48,9 +48,21 @@ def test_lengths_that_are_not_cumulative(tmp_path, dtype, dims):
     succeed("check", graph)
 
 
+@pytest.mark.parametrize("absent", [True, False], ids=["absent", "null"])
+@pytest.mark.parametrize(("options", "status"), [("--scale 1", 0), ("", 1)], ids=["one", "inverse root"])
+def test_a_graph_without_a_scale_is_scaled_by_one(tmp_path, absent, options, status):
+    graph = generate(tmp_path, options)
+    succeed("check", graph)
+    set_attributes(graph, attn_scale_value=None)
+    if absent:
+        with editing(graph) as document:
+            del document["nodes"][0]["attributes"]["attn_scale_value"]
+    assert golden("check", graph).status == status
+
+
 def test_other_spellings_of_the_same_graph(tmp_path):
     graph = generate(tmp_path, "--causal bottom_right --stats")
-    set_attributes(graph, attn_scale_value=None, left_bound=2**63 - 1, diagonal_alignment="bottom_right")
+    set_attributes(graph, left_bound=2**63 - 1, diagonal_alignment="bottom_right")
     set_attributes(graph, dropout_probability=0.0)
     with editing(graph) as document:
         document["tensors"][0]["data_type"] = "FLOAT16"
