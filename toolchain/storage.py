@@ -2,8 +2,8 @@
 
 import glob
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -57,8 +57,15 @@ def _blaming(path: Path, written: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    with replacing(path) as file:
-        file.write(data)
+    write_together({path: data})
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Replaces the files in their order, but none until all are written, so that a full disk changes nothing."""
+    with ExitStack() as replacements:
+        for path, data in reversed(list(files.items())):
+            with replacements.enter_context(replacing(path)) as file:  # closed now, since that can fail too
+                file.write(data)
 
 
 def discard_partials(path: Path) -> None:

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from ...toolchain.storage import write_atomically
+from ...toolchain.storage import write_together
 from ..files import GoldenError, nearest
 from ..remotes.pointer import Output, pointer_text
 from .bundle import META_VERSION, Bundle, is_graph
@@ -34,19 +34,19 @@ def generate(folder: Path, name: str, recipe: Recipe, remote: str | None = None)
 
     blobs = {bundle.tensor_path(ROLES[role].uid): array.tobytes() for role, array in recipe.arrays().items()}
     outputs = [Output.of(path, data, remote) for path, data in blobs.items()]
-    # With the pointer first, a run that is cut short leaves files that `check` knows to be from another run.
+    # With the pointer first, a kill between two renames leaves files that `check` knows to be from another run.
     files = {
         bundle.pointer_path: pointer_text(outputs).encode(),
         bundle.graph_path: graph_text(recipe.graph).encode(),
         bundle.meta_path: _meta_text(recipe).encode(),
     } | blobs
     folder.mkdir(parents=True, exist_ok=True)
-    for path, data in files.items():
-        write_atomically(path, data)
+    if lock:
+        lock.write_with(bundle, outputs, files)
+    else:
+        write_together(files)
     for left_over in {bundle.tensor_path(role.uid) for role in ROLES.values()} - blobs.keys():
         left_over.unlink(missing_ok=True)
-    if lock:
-        lock.enter(bundle, dict(zip(outputs, blobs.values(), strict=True)))
     return bundle
 
 

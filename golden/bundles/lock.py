@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from ...toolchain.storage import cache_dir, write_atomically
+from ...toolchain.storage import cache_dir, write_atomically, write_together
 from ..files import GoldenError, read_json, require_version
 from ..remotes.pointer import Output
 from .bundle import Bundle
@@ -33,21 +33,24 @@ class Lock:
         return cls(path, document["tensors"])
 
     def write(self) -> None:
+        write_atomically(self.path, self._encoded())
+
+    def _encoded(self) -> bytes:
         """One line for each tensor, so that a change reads well in a diff."""
         lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(self.tensors[name])}" for name in sorted(self.tensors))
-        write_atomically(self.path, f'{{"format_version": {LOCK_VERSION}, "tensors": {{\n{lines}\n}}}}\n'.encode())
+        return f'{{"format_version": {LOCK_VERSION}, "tensors": {{\n{lines}\n}}}}\n'.encode()
 
-    def enter(self, bundle: Bundle, blobs: Mapping[Output, bytes]) -> None:
-        """Replaces the bundle's entries in the file, and drops those of bundles that have been deleted."""
+    def write_with(self, bundle: Bundle, outputs: Iterable[Output], files: Mapping[Path, bytes]) -> None:
+        """Writes the bundle's files together with its entries, and drops those of bundles that have been deleted."""
         root, folder = self.path.parent, bundle.folder.resolve()
         entries = {
             (folder / output.path.name).relative_to(root).as_posix(): {
                 "md5": output.md5,
-                "sha256": hashlib.sha256(data).hexdigest(),
+                "sha256": hashlib.sha256(files[output.path]).hexdigest(),
                 "size": output.size,
                 "remote": output.remote,
             }
-            for output, data in blobs.items()
+            for output in outputs
         }
         cache_dir().mkdir(parents=True, exist_ok=True)
         with FileLock(cache_dir() / LOCK_NAME):  # generators may run side by side
@@ -55,4 +58,4 @@ class Lock:
                 owner = Bundle.holding(root / name)
                 if owner != Bundle(folder, bundle.name) and owner.pointer_path.exists():
                     entries[name] = entry
-            Lock(self.path, entries).write()
+            write_together({**files, self.path: Lock(self.path, entries)._encoded()})

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from tests.golden.commands import contents, editing, generate, golden, pointer, succeed, tensor
+from tests.toolchain.full_disk import FULL, disk_full_after
 
 SMALL = "--q-dims 2,4,256,128 --v-dims 2,4,256,128"
 GROUP = "--q-dims 3,4,512,128 --v-dims 3,4,512,128 --seq-lens-q 256,384,512 --seq-lens-kv 256,384,512"
@@ -104,6 +105,25 @@ def test_a_second_run_leaves_nothing_of_the_first(tmp_path):
     generate(tmp_path / "again")
     generate(tmp_path / "once")
     assert contents(tmp_path / "again") == contents(tmp_path / "once")
+
+
+@pytest.mark.parametrize(
+    ("dims", "neighbours", "too_large"),
+    [("1,1,64,64", 0, "Case.tensor"), ("1,1,1,8", 8, "golden.lock")],
+    ids=["a tensor", "the lock"],
+)
+def test_a_full_disk_leaves_the_old_bundle_and_its_lock_whole(tmp_path, dims, neighbours, too_large):
+    (tmp_path / "golden.lock").write_text('{"format_version": 1, "tensors": {}}')
+    for number in range(neighbours):
+        generate(tmp_path, name=f"Other{number}")
+    graph = generate(tmp_path, EVERYTHING)
+    before = contents(tmp_path)
+    with disk_full_after(4096):
+        run = golden("generate", tmp_path, "--name", "Case", "--q-dims", dims, "--v-dims", dims)
+    assert (run.status, contents(tmp_path)) == (2, before)
+    assert FULL in run.err
+    assert too_large in run.err
+    succeed("check", graph)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gfxforge.toolchain.storage import cache_dir, data_dir, replacing, write_atomically
+from gfxforge.toolchain.storage import cache_dir, data_dir, replacing, write_atomically, write_together
 from tests.toolchain.full_disk import FULL, disk_full_after
 
 
@@ -30,6 +30,16 @@ def test_a_full_disk_names_the_file_and_keeps_the_old_one(file, size):
         write_atomically(file, bytes(size))
     assert caught.value.filename == str(file)
     assert file.read_bytes() == b"old"
+
+
+@pytest.mark.parametrize("large", range(3))
+def test_files_that_are_written_together_all_stay_if_one_does_not_fit(tmp_path, large):
+    paths = [tmp_path / name for name in "abc"]
+    write_together(dict.fromkeys(paths, b"old"))
+    with pytest.raises(OSError, match=FULL) as caught, disk_full_after(100):
+        write_together(dict.fromkeys(paths, b"new") | {paths[large]: bytes(200)})
+    assert caught.value.filename == str(paths[large])
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == dict.fromkeys(paths, b"old")
 
 
 def test_an_interrupt_keeps_the_old_one(file):
