@@ -20,6 +20,7 @@ COMMANDS = {
     "golden": "Generate, check and share golden bundles",
     "ptx": "Translate PTX to an hsaco",
     "ptx-record": "Record PTX's outputs on an NVIDIA GPU",
+    "conformance": "Compare gfxforge inside Transformers with its own eager attention",
     "bench": "Run a benchmark",
 }
 
@@ -96,7 +97,7 @@ def _drop_unwritable_output() -> None:
 
 
 def _usage() -> str:
-    commands = "".join(f"  {name:<12}{summary}\n" for name, summary in COMMANDS.items())
+    commands = "".join(f"  {name:<13}{summary}\n" for name, summary in COMMANDS.items())
     return (
         "Usage: gfxforge COMMAND [ARGS]...\n\n"
         "Attention kernels for every AMD GPU, built with no ROCm install and verified on the CPU.\n\n"

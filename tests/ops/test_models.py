@@ -10,7 +10,7 @@ import torch
 from diffusers import UNet2DConditionModel
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
-import gfxforge.ops.transformers  # noqa: F401
+import gfxforge.integrations.transformers  # noqa: F401
 from gfxforge import ops
 from gfxforge.runtime import open_device
 
