@@ -22,6 +22,12 @@ class RemoteConfig:
     def flag(self, option: str) -> bool:
         return self.options.get(option, "").lower() == "true"
 
+    def seconds(self, option: str, default: float) -> float:
+        text = self.options.get(option, str(default))
+        if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
+            raise GoldenError(f"remote {self.name!r} has {option} = {text}, which must be a number of seconds above 0")
+        return float(text)
+
 
 @dataclass(frozen=True)
 class Config:

@@ -40,6 +40,8 @@ class Remote(ABC):
     def __init__(self, config: RemoteConfig) -> None:
         self.config = config
         self._unreachable: GoldenError | None = None
+        self._connect_seconds = config.seconds("connect_timeout", _CONNECT_SECONDS)
+        self._read_seconds = config.seconds("read_timeout", _READ_SECONDS)
 
     def __str__(self) -> str:
         url = self.config.url
@@ -80,7 +82,13 @@ class Remote(ABC):
     def _is_unreachable(self, error: Exception) -> bool:
         return False
 
+    def _is_silent(self, error: Exception) -> bool:
+        """Whether the server took the connection, and then sent nothing in time."""
+        return False
+
     def _describe(self, error: Exception) -> str:
+        if self._is_silent(error):
+            return f"timed out: it sent nothing for {self._read_seconds:g} s (its read_timeout sets the limit)"
         return str(error) or type(error).__name__
 
     def _retry(self, action: Callable[[], None], output: Output) -> None:
@@ -100,7 +108,7 @@ class Remote(ABC):
             return error
         if isinstance(error, FileNotFoundError):
             return MissingObjectError(f"its object {output.key} is not on {self}: {self._describe(error)}")
-        if self._is_unreachable(error):
+        if self._is_unreachable(error) or self._is_silent(error):
             self._unreachable = GoldenError(f"{self} cannot be reached: {self._describe(error)}")
             return self._unreachable
         return GoldenError(f"{self} failed on {output.key}: {self._describe(error)}")
@@ -133,7 +141,7 @@ class _Http(Remote):
         import aiohttp
 
         url = urlsplit(config.url)
-        timeout = aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS, sock_read=_READ_SECONDS)
+        timeout = aiohttp.ClientTimeout(total=None, connect=self._connect_seconds, sock_read=self._read_seconds)
         self._connection_errors = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
         self._fs = fsspec.filesystem(
             "http",
@@ -172,6 +180,9 @@ class _Http(Remote):
 
     def _is_unreachable(self, error: Exception) -> bool:
         return isinstance(error, self._connection_errors)
+
+    def _is_silent(self, error: Exception) -> bool:
+        return isinstance(error, TimeoutError) and not self._is_unreachable(error)
 
     def _describe(self, error: Exception) -> str:
         status = 404 if isinstance(error, FileNotFoundError) else getattr(error, "status", None)
@@ -214,8 +225,8 @@ class _S3(Remote):
             config_kwargs={
                 "defaults_mode": "legacy",  # `auto` would ask the metadata service for a region
                 "retries": {"total_max_attempts": 1},
-                "connect_timeout": _CONNECT_SECONDS,
-                "read_timeout": _READ_SECONDS,
+                "connect_timeout": self._connect_seconds,
+                "read_timeout": self._read_seconds,
             },
             use_listings_cache=False,
             skip_instance_cache=True,
@@ -234,6 +245,11 @@ class _S3(Remote):
         from botocore.exceptions import ConnectionError as BotocoreConnectionError
 
         return isinstance(error, BotocoreConnectionError)
+
+    def _is_silent(self, error: Exception) -> bool:
+        from botocore.exceptions import ReadTimeoutError
+
+        return isinstance(error, ReadTimeoutError | TimeoutError)
 
     def _describe(self, error: Exception) -> str:
         if isinstance(error, PermissionError) and self._reader.anon:

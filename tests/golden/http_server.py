@@ -1,6 +1,7 @@
 """An HTTP remote on loopback, which can be told to misbehave."""
 
 import contextlib
+import socket
 import threading
 from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -83,3 +84,10 @@ def serving_http():
         finally:
             server.closing.set()
             server.shutdown()
+
+
+@contextlib.contextmanager
+def silent_server():
+    """The URL of a port that takes connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0), backlog=128) as listener:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -21,7 +21,7 @@ from tests.golden.commands import (
     take_tensors,
     tensor,
 )
-from tests.golden.http_server import serving_http
+from tests.golden.http_server import serving_http, silent_server
 
 
 @pytest.fixture(autouse=True)
@@ -204,6 +204,33 @@ def test_a_killed_pull_leaves_no_part_and_the_next_one_finishes(server, graph, h
     assert f"{tensor(graph, 1)} is missing" in golden("check", graph).err
     succeed("pull", graph)
     assert contents(graph.parent) == before
+
+
+@pytest.mark.parametrize("command", ["pull", "push", "status"])
+def test_a_server_that_never_answers(tmp_path, graph, command):
+    if command == "pull":
+        take_tensors(graph.parent)
+    with silent_server() as url:
+        configure(tmp_path, {"silent": {"url": url, "read_timeout": "0.1"}})
+        run = golden(command, graph)
+    assert (run.status, run.err.count(f"({url}) cannot be reached: timed out: it sent nothing for 0.1 s")) == (2, 4)
+
+
+def test_a_download_that_stalls_once_is_tried_again(tmp_path, server, graph):
+    path, before = pushed_and_taken(graph)
+    server.faults[path] = ["stall"]
+    configure(tmp_path, {"web": {"url": server.url, "read_timeout": "1"}})
+    succeed("pull", graph)
+    assert server.stalled.is_set()
+    assert contents(graph.parent) == before
+
+
+@pytest.mark.parametrize("seconds", ["0", "soon"])
+def test_a_bad_time_out_is_named(tmp_path, server, graph, seconds):
+    configure(tmp_path, {"web": {"url": server.url, "read_timeout": seconds}})
+    run = golden("push", graph)
+    assert (run.status, server.requests) == (2, [])
+    assert f"read_timeout = {seconds}" in run.err
 
 
 def test_a_server_that_is_down(tmp_path, graph):

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from tests.golden.commands import configure, contents, generate, golden, pointer, succeed, take_tensors
-from tests.golden.http_server import serving_http
+from tests.golden.http_server import serving_http, silent_server
 from tests.golden.s3_server import CREDENTIALS, serving_s3
 
 KINDS = ("folder", "web", "bucket")
@@ -110,3 +110,12 @@ def test_missing_short_and_corrupt_objects_on_s3(tmp_path, s3):
     assert (run.status, data) == (2, tensors.pop(good))
     for said in (*tensors, "no such key", "has 3 bytes", "has md5"):
         assert said in run.err
+
+
+def test_a_bucket_that_never_answers(tmp_path, s3):
+    graph = generate(tmp_path / "data")
+    take_tensors(graph.parent)
+    with silent_server() as url:
+        configure(tmp_path, {"bucket": s3.new_remote() | {"endpointurl": url, "read_timeout": "0.1"}})
+        run = golden("pull", graph)
+    assert (run.status, run.err.count("timed out: it sent nothing for 0.1 s")) == (2, 4)
