@@ -10,16 +10,19 @@ so that it also runs on its own, before anything else is installed:
 from __future__ import annotations
 
 import hashlib
+import json
+import math
 import os
 import platform
 import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 _CHANNEL = "conda-forge"
 _OLDEST_GLIBC = "2.28"
@@ -27,6 +30,8 @@ _OLDEST_HOST = {"__glibc": _OLDEST_GLIBC, "__linux": "4.18", "__unix": "0"}
 _LOCK_LINE = re.compile(r"(([\w-]+)/([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2))\s+([0-9a-fA-F]{64})")
 # Written into a prefix first and last: the one says that the folder is ours to replace, the other that it is whole.
 _STARTED, _FINISHED = ".install-started", ".install-finished"
+_TIMEOUT_VARIABLE = "CONDA_REMOTE_READ_TIMEOUT_SECS"  # conda's own setting
+_POLL_SECONDS = 0.1
 
 
 class InstallError(OSError):
@@ -64,6 +69,21 @@ def is_installed(lock: Path, prefix: Path) -> bool:
     return marker.is_file() and marker.read_text(encoding="utf-8") == lock_digest(lock)
 
 
+def is_intact(lock: Path, prefix: Path) -> bool:
+    """Whether it is installed and every file is still there, at the size that its package's record gives."""
+    try:
+        records = [json.loads(path.read_bytes()) for path in (prefix / "conda-meta").glob("*.json")]
+        for file in (file for record in records for file in record["paths_data"]["paths"]):
+            if file["_path"].endswith(".pyc"):  # Python writes these again
+                continue
+            size = os.lstat(f"{prefix}/{file['_path']}").st_size
+            if file["path_type"] == "hardlink" and size != file.get("size_in_bytes", size):
+                return False
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return False
+    return len(records) == len(read_lock(lock)) and is_installed(lock, prefix)
+
+
 def require_supported_platform() -> None:
     system, machine = platform.system(), platform.machine()
     if (system, machine) != ("Linux", "x86_64"):
@@ -79,17 +99,17 @@ def _numbers(version: str) -> list[int]:
 
 
 def install(lock: Path, prefix: Path, package_cache: Path | None = None) -> None:
-    """Makes `prefix` hold exactly the locked packages. Safe to interrupt, and to run twice at once.
+    """Makes `prefix` hold exactly the locked packages, or repairs it. Safe to interrupt, and to run twice at once.
 
     Downloads are kept in `package_cache`, by default `pkgs` beside the prefix.
     """
     require_supported_platform()
     prefix = prefix.absolute()
-    if is_installed(lock, prefix):
+    if is_intact(lock, prefix):
         return
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with _exclusive(prefix.with_name(prefix.name + ".lock")) as held:
-        if is_installed(lock, prefix):
+        if is_intact(lock, prefix):
             return
         # Packages embed their prefix, so they cannot be unpacked elsewhere and renamed into place.
         _start_afresh(prefix)
@@ -143,11 +163,65 @@ def _unpack_in_child(lock: Path, prefix: Path, package_cache: Path, held: int) -
         raise InstallError(f"could not install {lock.name} from {_CHANNEL}: {cause}")
 
 
+def _channel() -> str:
+    mirror = os.environ.get("CONDA_CHANNEL_ALIAS")  # conda's own setting; the lock's hashes hold there too
+    return f"{mirror.rstrip('/')}/{_CHANNEL}" if mirror else _CHANNEL
+
+
+def _timeout() -> float:
+    text = os.environ.get(_TIMEOUT_VARIABLE) or "60"
+    if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
+        raise ValueError(f"{_TIMEOUT_VARIABLE} is {text!r}, and must be a number of seconds above 0")
+    return float(text)
+
+
+class _Downloads:
+    """Follows py-rattler's downloads. Its own time-out is for a whole request, so it would cut off a slow link."""
+
+    def __init__(self, url: str) -> None:
+        self._host = urlsplit(url).netloc.rpartition("@")[2]
+        self._limit = _timeout()
+        self._received: dict[int, int] = {}
+        self._open: set[int] = set()
+        self._silence = 0.0  # counted in polls, so that time spent suspended is not blamed on the server
+
+    def on_populate_cache_start(self, operation: int, package: str) -> int:
+        return operation
+
+    def on_download_start(self, download: int) -> int:
+        self._open.add(download)
+        self.on_download_progress(download, 0, None)
+        return download
+
+    def on_download_progress(self, download: int, received: int, total: int | None) -> None:
+        self._received[download], self._silence = received, 0.0
+
+    def on_download_completed(self, download: int) -> None:
+        self._open.discard(download)
+
+    async def watch(self, installation: Awaitable[None]) -> None:
+        import asyncio
+
+        task, finished = asyncio.ensure_future(installation), False
+        while not finished:
+            await asyncio.wait([task], timeout=_POLL_SECONDS)
+            finished = task.done()
+            self._silence += _POLL_SECONDS
+            if sys.stderr.isatty() and self._received:
+                mebibytes = sum(self._received.copy().values()) / 2**20
+                print(f"\rgfxforge: downloaded {mebibytes:.1f} MiB", end="\n" if finished else "", file=sys.stderr)
+            if self._open and self._silence > self._limit and not finished:
+                raise InstallError(
+                    f"timed out: {self._host} sent nothing for {self._limit:g} s ({_TIMEOUT_VARIABLE} sets the limit)"
+                )
+        task.result()
+
+
 async def _unpack(lock: Path, prefix: Path, package_cache: Path) -> None:
     import rattler
 
-    mirror = os.environ.get("CONDA_CHANNEL_ALIAS")  # conda's own setting; the lock's hashes hold there too
-    base = rattler.Channel(f"{mirror.rstrip('/')}/{_CHANNEL}" if mirror else _CHANNEL).base_url
+    base = rattler.Channel(_channel()).base_url
+    downloads = _Downloads(base)
     records = []
     for package in read_lock(lock):
         record = rattler.PackageRecord(
@@ -160,15 +234,17 @@ async def _unpack(lock: Path, prefix: Path, package_cache: Path) -> None:
             sha256=bytes.fromhex(package.sha256),
         )
         records.append(rattler.RepoDataRecord(record, package.path.partition("/")[2], base + package.path, base))
-    await rattler.install(
+    installation = rattler.install(
         records,
         prefix,
-        cache_dir=package_cache,
+        # A prefix's files are hard links into this cache, so damage to one is damage to both.
+        package_cache=rattler.PackageCache.new_layered([package_cache], validation_mode=rattler.ValidationMode.full()),
         execute_link_scripts=False,
-        show_progress=sys.stderr.isatty(),
+        reporter=downloads,  # type: ignore[arg-type]  # every method is optional
         # Bazel names a fixed one, so that the files hash alike on every machine that shares its cache.
         alternative_target_prefix=os.environ.get("GFXFORGE_EMBEDDED_PREFIX"),
     )
+    await downloads.watch(installation)
 
 
 async def _solve(lock: Path, specs: Sequence[str]) -> None:
@@ -178,7 +254,9 @@ async def _solve(lock: Path, specs: Sequence[str]) -> None:
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in _OLDEST_HOST.items()
     ]
-    records = await rattler.solve([_CHANNEL], specs, platforms=["linux-64", "noarch"], virtual_packages=host)
+    # Nothing reports an index's progress, so its limit is for the whole request.
+    gateway = rattler.Gateway(client=rattler.Client(timeout=math.ceil(5 * _timeout())))
+    records = await rattler.solve([_channel()], specs, gateway, ["linux-64", "noarch"], virtual_packages=host)
     lines = sorted(f"{record.subdir}/{record.file_name} {(record.sha256 or b'').hex()}\n" for record in records)
     lock.write_text("".join(lines), encoding="utf-8")
 

@@ -17,6 +17,7 @@ TRIPLE = "amdgcn-amd-amdhsa"
 LOCK = Path(__file__).with_name("llvm.conda.lock")
 
 _PROGRAMS = {"linker": "ld.lld", "assembler": "llvm-mc-22", "disassembler": "llvm-objdump-22"}
+_REFUSED, _NOT_STARTED = 1, 127  # a tool's exit status for bad input, and the dynamic loader's
 _SET_VGPR_MSB, _NOP = 0xBF860000, 0xBF800000
 # objdump prints `text // ADDRESS: WORD WORD`, with single bytes for what is left at the end of a section.
 _LINE = re.compile(r"^\t(.*?) *// ([0-9A-F]{8,}):((?: [0-9A-F]{8}\b| [0-9A-F]{2}\b)+)", re.MULTILINE)
@@ -75,14 +76,20 @@ def tools_version() -> str:
     return next(package.version for package in conda.read_lock(LOCK) if package.name == "lld")
 
 
-def tools_prefix() -> Path:
-    """The conda prefix that holds the tools: `$GFXFORGE_LLVM`, else the cache, where they are installed on need."""
+def tools_prefix(*, repair: bool = False) -> Path:
+    """The conda prefix that holds the tools: `$GFXFORGE_LLVM`, else the cache, where they are installed on need.
+
+    With `repair`, they are installed again if a file of the cache's is missing or cut short.
+    """
     if chosen := os.environ.get("GFXFORGE_LLVM"):
         return Path(chosen).absolute()
     prefix = cache_dir().absolute() / f"llvm-{conda.lock_digest(LOCK)[:12]}"
-    if not conda.is_installed(LOCK, prefix):
+    if not (conda.is_intact if repair else conda.is_installed)(LOCK, prefix):
         conda.require_supported_platform()
-        print(f"gfxforge: installing the LLVM {tools_version()} tools in {prefix} (once)", file=sys.stderr)
+        print(
+            f"gfxforge: installing the LLVM {tools_version()} tools in {prefix} ({'repair' if repair else 'once'})",
+            file=sys.stderr,
+        )
         try:
             conda.install(LOCK, prefix)
         except OSError as error:
@@ -96,12 +103,23 @@ def tools_prefix() -> Path:
 
 def _run(tool: str, *arguments: str, stdin: bytes) -> bytes:
     """Everything goes through pipes, so a tool needs no room on any disk."""
-    program = tools_prefix() / "bin" / _PROGRAMS[tool]
-    if not program.is_file():
-        remedy = "correct or unset GFXFORGE_LLVM" if os.environ.get("GFXFORGE_LLVM") else f"delete {program.parents[1]}"
-        raise conda.InstallError(f"the {tool} {program} is missing; {remedy}")
-    done = subprocess.run([program, *arguments], input=stdin, capture_output=True, check=False)
-    if done.returncode:
-        cause = "\n".join(done.stderr.decode(errors="replace").splitlines()[:6]) or f"status {done.returncode}"
-        raise ToolError(f"the {tool} failed: {cause}")
-    return done.stdout
+    for repair in (False, True):
+        program = tools_prefix(repair=repair) / "bin" / _PROGRAMS[tool]
+        try:
+            done = subprocess.run([program, *arguments], input=stdin, capture_output=True, check=False)
+        except OSError as error:
+            status, cause = _NOT_STARTED, error.strerror
+        else:
+            if not done.returncode:
+                return done.stdout
+            status, cause = done.returncode, "\n".join(done.stderr.decode(errors="replace").splitlines()[:6])
+        if status == _REFUSED:  # any other status may come from a damaged installation
+            break
+    if status != _NOT_STARTED:
+        raise ToolError(f"the {tool} failed: {cause or f'status {status}'}")
+    fault = f"cannot start ({cause})" if program.exists() else "is missing"
+    if os.environ.get("GFXFORGE_LLVM"):
+        remedy = "correct or unset GFXFORGE_LLVM, or under Bazel run `tools/bazel clean --expunge`"
+    else:
+        remedy = f"delete {program.parents[1]}"
+    raise conda.InstallError(f"the {tool} {program} {fault}; {remedy}")

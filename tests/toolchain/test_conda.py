@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tarfile
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -17,12 +18,20 @@ import pytest
 from gfxforge.toolchain import conda, llvm
 
 FILE = "linux-64/lld-22.1.0-h0_0.tar.bz2"
-TOOL = b"#!/bin/sh\necho linked\n"
+# Like a real tool, it ends with the loader's status unless its library is whole.
+TOOL = b'#!/bin/sh\nread -r word < "${0%/*}/../lib/libLLVM.so" || exit 127\necho $word\n'
+LIBRARY = b"linked\n"
 
 
 def package():
     index = {"name": "lld", "version": "22.1.0", "build": "h0_0", "build_number": 0, "subdir": "linux-64"}
-    files = {"info/index.json": json.dumps(index).encode(), "info/files": b"bin/ld.lld\n", "bin/ld.lld": TOOL}
+    files = {"bin/ld.lld": TOOL, "lib/libLLVM.so": LIBRARY}
+    paths = [
+        {"_path": name, "path_type": "hardlink", "sha256": hashlib.sha256(data).hexdigest(), "size_in_bytes": len(data)}
+        for name, data in files.items()
+    ]
+    files["info/index.json"] = json.dumps(index).encode()
+    files["info/paths.json"] = json.dumps({"paths_version": 1, "paths": paths}).encode()
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:bz2") as archive:
         for name, data in files.items():
@@ -38,6 +47,7 @@ class Channel(ThreadingHTTPServer):
         self.package, self.requests, self.down = package(), [], False
         self.asked, self.may_answer = threading.Event(), threading.Event()
         self.may_answer.set()
+        self.before_piece = lambda number: None
 
     def handle_error(self, request, address):
         """A killed client breaks its connection."""
@@ -50,7 +60,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.may_answer.wait()
         if not self.server.down:
             self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n" % len(self.server.package))
-            self.wfile.write(self.server.package)
+            for number, start in enumerate(range(0, len(self.server.package), 16)):
+                self.server.before_piece(number)
+                self.wfile.write(self.server.package[start : start + 16])
 
 
 @pytest.fixture
@@ -87,11 +99,11 @@ def test_the_tools_are_fetched_on_first_need_and_only_then(lock, channel, capfd)
     assert (out, err.count("installing the LLVM")) == ("", 1)
 
 
-def test_a_terminal_shows_a_progress_bar(lock, tmp_path, monkeypatch):
+def test_a_terminal_shows_the_progress(lock, tmp_path, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     screen, terminal = os.openpty()
     assert installer(lock, tmp_path / "env", stderr=terminal).wait() == 0
-    assert b"download & extract" in os.read(screen, 1 << 16)
+    assert b"downloaded 0.0 MiB" in os.read(screen, 1 << 16)
 
 
 def test_offline_the_error_says_what_to_do_and_a_later_run_succeeds(lock, channel, tmp_path):
@@ -101,6 +113,75 @@ def test_offline_the_error_says_what_to_do_and_a_later_run_succeeds(lock, channe
     assert not [path for path in (tmp_path / "cache").glob("llvm-*") if path.is_dir()]
     channel.down = False
     assert (llvm.tools_prefix() / "bin/ld.lld").read_bytes() == TOOL
+
+
+@pytest.mark.parametrize("midway", [False, True], ids=["at once", "midway"])
+def test_a_mirror_that_goes_silent_is_named_and_a_later_run_succeeds(lock, channel, monkeypatch, midway):
+    resumed = threading.Event()
+    if midway:
+        channel.before_piece = lambda number: number < 3 or resumed.wait()
+    else:
+        channel.may_answer.clear()
+    with monkeypatch.context() as patch:
+        patch.setenv("CONDA_REMOTE_READ_TIMEOUT_SECS", "0.3")
+        patch.setenv("CONDA_CHANNEL_ALIAS", f"http://user:secret@127.0.0.1:{channel.server_port}")
+        message = f"timed out: 127.0.0.1:{channel.server_port} sent nothing for 0.3 s"
+        with pytest.raises(conda.InstallError, match=message):
+            llvm.link(b"")
+    resumed.set()
+    channel.may_answer.set()
+    assert llvm.link(b"") == LIBRARY
+
+
+def test_a_slow_mirror_may_take_longer_than_the_limit(lock, channel, monkeypatch):
+    monkeypatch.setenv("CONDA_REMOTE_READ_TIMEOUT_SECS", "3")
+    channel.before_piece = lambda number: time.sleep(5 * 16 / len(channel.package))
+    assert llvm.link(b"") == LIBRARY
+
+
+def test_locking_from_a_silent_mirror_times_out(channel, tmp_path):
+    channel.may_answer.clear()
+    settings = {"CONDA_REMOTE_READ_TIMEOUT_SECS": "0.2", "RATTLER_CACHE_DIR": str(tmp_path / "indexes")}
+    command = [sys.executable, conda.__file__, "lock", tmp_path / "new.lock", "lld"]
+    environment = os.environ | settings | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (run.returncode, (tmp_path / "new.lock").exists()) == (2, False)
+    assert "timed out" in run.stderr
+
+
+@pytest.mark.parametrize("seconds", ["0", "1m", "nan"])
+def test_a_bad_time_out_is_named(lock, monkeypatch, seconds):
+    monkeypatch.setenv("CONDA_REMOTE_READ_TIMEOUT_SECS", seconds)
+    with pytest.raises(conda.InstallError, match=f"CONDA_REMOTE_READ_TIMEOUT_SECS is '{seconds}'"):
+        llvm.tools_prefix()
+
+
+@pytest.mark.parametrize("file", ["lib/libLLVM.so", "bin/ld.lld"])
+@pytest.mark.parametrize(
+    ("damage", "downloads"), [(os.unlink, 1), (lambda path: os.truncate(path, 1), 2)], ids=["deleted", "cut short"]
+)
+def test_a_damaged_toolchain_is_repaired(lock, channel, capfd, file, damage, downloads):
+    """Cutting a file short also cuts the package cache's, which is the same file."""
+    damage(llvm.tools_prefix() / file)
+    assert llvm.link(b"") == llvm.link(b"") == LIBRARY
+    assert (len(channel.requests), capfd.readouterr().err.count("(repair)")) == (downloads, 1)
+
+
+def test_a_damaged_prefix_of_the_users_is_named_and_left_alone(lock, monkeypatch, tmp_path):
+    conda.install(lock, tmp_path / "env")
+    (tmp_path / "env/lib/libLLVM.so").unlink()
+    monkeypatch.setenv("GFXFORGE_LLVM", str(tmp_path / "env"))
+    with pytest.raises(conda.InstallError, match=r"cannot start \(.*libLLVM\.so.*correct or unset GFXFORGE_LLVM"):
+        llvm.link(b"")
+    assert not (tmp_path / "env/lib/libLLVM.so").exists()
+
+
+@pytest.mark.parametrize("lost", ["lib/libLLVM.so", "conda-meta/lld-22.1.0-h0_0.json"])
+def test_installing_again_brings_back_what_was_lost(lock, tmp_path, lost):
+    conda.install(lock, tmp_path / "env")
+    (tmp_path / "env" / lost).unlink()
+    conda.install(lock, tmp_path / "env")
+    assert (tmp_path / "env" / lost).exists()
 
 
 def test_a_package_with_another_hash_is_refused(lock, tmp_path):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import importlib.util
+import runpy
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 from .host import ROOT, THIRD_PARTY, SetupError, cache_dir, cache_path, filled_once, plain_errors, run, say
+
+_INSTALLER = ROOT / "toolchain/conda.py"
 
 
 def locked_wheels(lock: Path, python: str | Path = sys.executable) -> Path:
@@ -33,8 +36,8 @@ def conda(*arguments: str | Path) -> None:
     """Runs toolchain/conda.py, the installer that a pip install of gfxforge uses too."""
     rattler = locked_wheels(THIRD_PARTY / "wheels/rattler.txt")
     start = "import runpy, sys; sys.path.insert(0, sys.argv.pop(1)); runpy.run_path(sys.argv.pop(1), None, '__main__')"
-    # Not captured: it draws a progress bar, and prints its own errors.
-    command = [sys.executable, "-IB", "-c", start, rattler, ROOT / "toolchain/conda.py", *arguments]
+    # Not captured: it shows its progress, and prints its own errors.
+    command = [sys.executable, "-IB", "-c", start, rattler, _INSTALLER, *arguments]
     if subprocess.run(list(map(str, command)), stdout=sys.stderr).returncode:
         raise SetupError("conda-forge's packages were not installed; mend the cause above and run this again")
 
@@ -46,12 +49,10 @@ def install_environment(lock: Path, prefix: Path) -> None:
 def locked_environment(lock: Path) -> Path:
     """A prefix in the cache that holds the conda-forge packages of `lock`."""
     prefix = cache_path(lock)
-    # Spares every later run a process. The installer itself is safe to interrupt and to run twice at once.
-    ready = prefix / ".ready"
-    if not ready.exists():
+    # Asked here, which spares every later run a process.
+    if not runpy.run_path(str(_INSTALLER))["is_intact"](lock, prefix):
         say(f"installing {lock.stem} into {prefix}")
         install_environment(lock, prefix)
-        ready.touch()
     return prefix
 
 
