@@ -76,6 +76,15 @@ class Scope:
     pinned_thread: Value | None = None
 
 
+@dataclass
+class Allocation:
+    """Bytes of LDS."""
+
+    start: int
+    end: int
+    freed: bool = False
+
+
 class Builder:
     def __init__(self, arch: Arch, waves: int) -> None:
         self.arch = arch
@@ -86,9 +95,13 @@ class Builder:
         self.scopes = [Scope(kernel_line())]
         self.block = "entry"
         self.grid_axes: set[str] = set()
-        self.lds_top = 0
+        self.allocations: list[Allocation] = []
         self.lds_bytes = 0
         self._names = 0
+
+    @property
+    def lds_top(self) -> int:
+        return self.allocations[-1].end if self.allocations else 0
 
     def require(self, capability: str, needed_by: str) -> None:
         try:

@@ -57,9 +57,13 @@ def weigh_bits(number: Tile, weights: Sequence[int]) -> Tile:
     return full(SCALAR, 0, i32) if total is None else total
 
 
-def _indices(axis: Axis) -> list[Tile]:
+def require_threads(axis: Axis) -> None:
     if len(axis.strides) > log2(current().threads):
         raise KernelError(f"this layout is for {1 << len(axis.strides)} threads, not {current().threads}")
+
+
+def _indices(axis: Axis) -> list[Tile]:
+    require_threads(axis)
     base = weigh_bits(thread_index(), axis.strides)
     return [base + offset for offset in axis.offsets]
 
@@ -131,7 +135,7 @@ def fold_rows(tile: Tile, combine: Combine) -> Tile:
     held = []
     for row in tile.held:
         # Two at a time suits packed arithmetic, and halves the chain of dependent instructions.
-        width = 2 if pack > 1 else 1
+        width = 2 if pack > 1 and len(row) % 2 == 0 else 1
         layout = Layout(columns=Axis(width, tuple(range(width))), pack=width)
         parts = [Tile(layout, tile.dtype, [row[start : start + width]]) for start in range(0, len(row), width)]
         total = parts[0]

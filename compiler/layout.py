@@ -1,5 +1,6 @@
 """Which thread holds which element of a tile."""
 
+import math
 from dataclasses import dataclass, field
 
 from .errors import KernelError
@@ -44,9 +45,15 @@ class Axis:
     def run(self, limit: int) -> int:
         """The longest aligned runs of neighbours, up to `limit`, into which a thread's indices fall."""
         run = 1
-        while run < limit and len(self.offsets) % (2 * run) == 0 and self.offsets[2 * run - 1] == 2 * run - 1:
+        while 2 * run <= limit and self.falls_into(tuple(range(2 * run)), 2 * run):
             run *= 2
         return run
+
+    def falls_into(self, pattern: tuple[int, ...], multiple: int) -> bool:
+        """Whether a thread's indices are that pattern again and again, each time from a multiple of `multiple`."""
+        starts = self.offsets[:: len(pattern)]
+        repeats = tuple([start + offset for start in starts for offset in pattern])
+        return repeats == self.offsets and math.gcd(*starts, *self.strides) % multiple == 0
 
 
 UNIT = Axis(1)

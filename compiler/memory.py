@@ -1,7 +1,9 @@
 """Global memory: pointers, and tiles of rows."""
 
+import math
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from .builder import Builder, Element, Value, current, llvm_type
 from .control import branch
@@ -26,18 +28,28 @@ class Pointer:
     base: Tile
     element: DType | None = None
     near: Tile | None = None  # the sum of the u32 offsets
+    moved_in: int = WIDEST_ACCESS  # its distance from the argument is known to be a multiple of this many bytes
 
-    def of(self, dtype: DType) -> "Pointer":
-        """Says what it points at."""
+    def of(self, dtype: DType, *, aligned: bool = False) -> "Pointer":
+        """Says what it points at. `aligned` promises that offsets in a narrower type add up to whole elements."""
         if dtype is boolean or self.near is not None:
             raise KernelError("a pointer takes its type before any u32 offset, and booleans are stored as u8")
-        return Pointer(self.base, dtype)
+        return Pointer(self.base, dtype, moved_in=max(self.moved_in, dtype.size) if aligned else self.moved_in)
 
     @property
     def dtype(self) -> DType:
         if self.element is None:
             raise KernelError("say what this pointer points at first, as in `pointer.of(f16)`")
         return self.element
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.base.shape if self.near is None else self.base.layout.broadcast(self.near.layout).shape
+
+    @property
+    def alignment(self) -> int:
+        """In bytes. An argument is aligned to its elements, and nothing more is known of it."""
+        return min(self.moved_in, self.dtype.size)
 
     @property
     def given(self) -> Tile:
@@ -48,9 +60,10 @@ class Pointer:
         (offset,) = alike(elements) if isinstance(elements, Tile) else (full(SCALAR, elements, i64),)
         if not offset.dtype.is_integer:
             raise KernelError(f"a pointer moves by integers, not by {offset.dtype}")
+        moved_in = math.gcd(self.moved_in, self.dtype.size * (elements if isinstance(elements, int) else 1))
         if offset.dtype is u32:
-            return replace(self, near=offset if self.near is None else self.near + offset)
-        return replace(self, base=_advance(self.base, offset.to(i64), self.dtype.llvm))
+            return replace(self, near=offset if self.near is None else self.near + offset, moved_in=moved_in)
+        return replace(self, base=_advance(self.base, offset.to(i64), self.dtype.llvm), moved_in=moved_in)
 
     def addresses(self) -> Tile:
         return self.base if self.near is None else _advance(self.base, (self.near * self.dtype.size).to(i64), "i8")
@@ -60,7 +73,7 @@ class Pointer:
         dtype, note = self.dtype, ", !invariant.load !{}" if constant else ""
 
         def emit(builder: Builder, at: Value) -> Value:
-            return builder.effect(f"load {dtype.llvm}, {at}, align {dtype.size}{note}", dtype)
+            return builder.effect(f"load {dtype.llvm}, {at}, align {self.alignment}{note}", dtype)
 
         return elementwise(dtype, emit, self.addresses(), pack=1)
 
@@ -69,7 +82,8 @@ class Pointer:
         require_type(tile, self.dtype, "what is stored through this pointer")
         addresses = self.addresses()
         layout = addresses.layout.broadcast(tile.layout)
-        _store(full(layout, addresses), full(layout, tile), live)
+        _require_own_addresses(addresses.shape, tile, live)
+        _store(full(layout, addresses), full(layout, tile), live, self.alignment)
 
 
 def _advance(base: Tile, offset: Tile, unit: str) -> Tile:
@@ -82,16 +96,36 @@ def _advance(base: Tile, offset: Tile, unit: str) -> Tile:
 class Rows:
     """Rows in global memory, given by a column of pointers to their starts.
 
-    Without a `step`, elements are neighbours and move up to 16 bytes at a time: the rows' starts and `width` must be
-    aligned to that. With one, they lie `step` apart and move one by one. No column from `width` on is touched.
+    Elements are neighbours, or lie `step` apart. No column from `width` on is touched. Neighbours move in runs of up to
+    16 bytes, as far as the compiler can tell that no run crosses the width.
+
+    `aligned` promises what it cannot tell: that the starts and the width are multiples of the layout's runs, and that
+    the run before the width may be read even if the width is not positive.
     """
 
     start: Pointer
     width: Operand | None = None
     step: Tile | None = None
+    aligned: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.width is not None:
+            (width,) = alike(self.width)
+            if not width.dtype.is_integer or width.shape[1] > 1:
+                raise KernelError(f"the width of rows must be an integer or a column of them, not {self.width!r}")
 
     def run(self, layout: Layout) -> int:
-        return 1 if self.step is not None else layout.columns.run(WIDEST_ACCESS // self.start.dtype.size)
+        """How many elements move at a time."""
+        run = 1 if self.step is not None else layout.columns.run(WIDEST_ACCESS // self.start.dtype.size)
+        if not isinstance(self.width, int):
+            return run if self.aligned or self.width is None else 1
+        if self.aligned and self.width % run:
+            raise KernelError(f"these rows are not aligned: their width of {self.width} splits a run of {run}")
+        return run if self.width >= layout.shape[1] else math.gcd(run, self.width)
+
+    def alignment(self, layout: Layout) -> int:
+        """Of each run, in bytes. LLVM splits a run where the chip needs more."""
+        return self.run(layout) * self.start.dtype.size if self.aligned else self.start.alignment
 
     def run_starts(self, layout: Layout) -> Tile:
         """The first column of each of a thread's runs."""
@@ -115,20 +149,32 @@ class Rows:
         builder, dtype, run = current(), self.start.dtype, self.run(layout)
         unit = u32 if dtype.bits < 32 <= run * dtype.bits else dtype
         count = run * dtype.bits // unit.bits
+        kind, alignment = llvm_type(unit, count), self.alignment(layout)
         loads = [
-            f"load {llvm_type(unit, count)}, {builder.gather([at])}, align {run * dtype.size}"
+            [f"load {kind}, {builder.gather([at])}, align {alignment}" for at in row]
             for row in self.addresses(layout).held
-            for at in row
         ]
-        tile = ungrouped([builder.bitcast(builder.effect(load, unit, count), dtype) for load in loads], layout)
+        values = [
+            builder.bitcast(value, dtype)
+            for row, filled in zip(loads, self._filled(layout), strict=True)
+            for value in _load(row, unit, count, filled)
+        ]
+        tile = ungrouped(values, layout)
         if self.width is None or not zeros_past_width:
             return tile
-        inside = (self.run_starts(layout) < self.width).held[0]
+        starts = self.run_starts(layout)
+        inside = full(Layout(layout.rows, starts.layout.columns), starts < self.width).held
         if unit is dtype:
-            return where(Tile(Layout(columns=layout.columns), boolean, [_each(inside, run)]), tile, 0)
+            return where(Tile(Layout(layout.rows, layout.columns), boolean, [_each(r, run) for r in inside]), tile, 0)
         words = to_words(tile)
-        keep = Tile(words.layout, boolean, [_each(inside, count) * len(layout.rows.offsets)])
+        keep = Tile(words.layout, boolean, [[element for row in inside for element in _each(row, count)]])
         return from_words(where(keep, words, 0), dtype, layout)
+
+    def _filled(self, layout: Layout) -> Sequence[Element | None]:
+        """For each of a thread's rows, whether it has a last run to repeat. None stands for a certain yes."""
+        if self.aligned or self.width is None or (isinstance(self.width, int) and self.width > 0):
+            return [None] * len(layout.rows.offsets)
+        return [row[0] for row in full(Layout(rows=layout.rows), alike(self.width)[0] > 0).held]
 
     def store(self, tile: Tile, live: Tile | None = None) -> None:
         """`live` is a column that says which rows to store."""
@@ -136,14 +182,35 @@ class Rows:
         inside = None if self.width is None else self.run_starts(tile.layout) < self.width
         if live is not None and inside is not None:
             inside = inside & live
-        _store(self.addresses(tile.layout, clamped=False), tile, live if inside is None else inside)
+        _require_own_addresses((self.start.shape[0], tile.shape[1]), tile, live)
+        addresses = self.addresses(tile.layout, clamped=False)
+        _store(addresses, tile, live if inside is None else inside, self.alignment(tile.layout))
 
 
 def _each(elements: list[Element], times: int) -> list[Element]:
     return [element for element in elements for _ in range(times)]
 
 
-def _store(addresses: Tile, tile: Tile, live: Tile | None) -> None:
+def _load(loads: list[str], dtype: DType, count: int, condition: Element | None) -> Iterable[Value]:
+    """The loads' results, or zeros where the condition keeps them from running."""
+    builder = current()
+    if condition is None:
+        return (builder.effect(load, dtype, count) for load in loads)
+    before = builder.block
+    with branch(builder.gather([condition])):
+        values, inside = [builder.effect(load, dtype, count) for load in loads], builder.block
+    phis = [f"phi {value.type} [{value.text}, %{inside}], [zeroinitializer, %{before}]" for value in values]
+    return [builder.effect(phi, dtype, count) for phi in phis]
+
+
+def _require_own_addresses(shape: tuple[int, int], tile: Tile, live: Tile | None) -> None:
+    """Of elements that share an address, all but one would be lost, unless `live` chooses among them."""
+    chosen = live.shape if isinstance(live, Tile) else (1, 1)
+    if any(side > max(addresses, choices) for side, addresses, choices in zip(tile.shape, shape, chosen, strict=True)):
+        raise KernelError(f"a tile of shape {tile.shape} cannot be stored at addresses of shape {shape}")
+
+
+def _store(addresses: Tile, tile: Tile, live: Tile | None, alignment: int) -> None:
     builder, run = current(), len(tile.held[0]) // len(addresses.held[0])
     if live is not None:
         require_type(live, boolean, "`live`")
@@ -161,4 +228,4 @@ def _store(addresses: Tile, tile: Tile, live: Tile | None) -> None:
         with guard:
             for at, elements in stores:
                 value = builder.as_words(builder.gather(elements))
-                builder.lines.append(f"store {value}, {builder.gather([at])}, align {run * tile.dtype.size}")
+                builder.lines.append(f"store {value}, {builder.gather([at])}, align {alignment}")

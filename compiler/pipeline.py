@@ -20,7 +20,7 @@ class Source(ABC):
     """Says where a matrix's rows are. It is asked for rows past the end too, and must answer with readable ones."""
 
     dtype: DType
-    contiguous: bool  # whether its rows are aligned runs of neighbours, as `Rows` without a step needs
+    contiguous: bool  # whether its elements are neighbours, so that its `Rows` have no step
 
     def look_up(self, first: Tile, offsets: Tile) -> Sequence[Tile]:
         """Loads what `rows` will need, such as page numbers. It runs one tile earlier, so that nothing waits for it."""

@@ -1,5 +1,6 @@
 """The instructions that read a tile from LDS, some of which move elements between lanes."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -64,18 +65,36 @@ def choose_read(builder: Builder, layout: Layout, dtype: DType, transposed: bool
     offsets = layout.columns.offsets
     if dtype.bits == 16 and widest >= 16 and builder.arch.has("transposed_lds"):
         for shuffling in _SHUFFLING[builder.arch.isa]:
-            if len(offsets) % shuffling.count:
+            if len(offsets) % shuffling.count or len(layout.rows.offsets) % rows:
                 continue
             slots = [(0, offsets[1 << bit]) for bit in range(log2(shuffling.count // rows))]
             slots[1:1] = [(layout.rows.offsets[1], 0)] if rows == 2 else []
             named = {f"s{bit}": (slot[1], slot[0]) if transposed else slot for bit, slot in enumerate(slots)}
             named |= {f"l{bit}": move for bit, move in enumerate(moves)}
-            if all(named[name] == (0, 1 << bit) for bit, name in enumerate(shuffling.position.split())):
+            position = shuffling.position.split()
+            if all(named[name] == (0, 1 << bit) for bit, name in enumerate(position)):
                 sources = tuple(named[name] for name in shuffling.source.split())
-                return Read(shuffling.count // rows, sources + moves[len(sources) :], shuffling.emit, rows)
+                read = Read(shuffling.count // rows, sources + moves[len(sources) :], shuffling.emit, rows)
+                if _is_regular(read, layout, transposed, 1 << len(position)):
+                    return read
     count = 1 if transposed else layout.columns.run(widest // dtype.size)
 
     def emit(builder: Builder, at: Value, dtype: DType) -> list[Value]:
         return [builder.effect(f"load {llvm_type(dtype, count)}, {at}, align {count * dtype.size}", dtype, count)]
 
     return Read(count, moves, emit)
+
+
+def _is_regular(read: Read, layout: Layout, transposed: bool, run: int) -> bool:
+    """Whether what holds for a thread's first read holds for all, each lane's address being a multiple of `run`."""
+    stored = layout.rows.offsets[:: read.rows] if transposed else layout.columns.offsets[:: read.count]
+    return (
+        layout.rows.falls_into(_sums(layout.rows.offsets, read.rows), 1)
+        and layout.columns.falls_into(_sums(layout.columns.offsets, read.count), 1)
+        and math.gcd(*stored, *(along for _, along in read.moves)) % run == 0
+    )
+
+
+def _sums(offsets: tuple[int, ...], count: int) -> tuple[int, ...]:
+    """The first `count` offsets, if each bit of a slot's number moves it by a distance of its own."""
+    return tuple(sum(offsets[1 << bit] for bit in range(log2(count)) if slot >> bit & 1) for slot in range(count))

@@ -3,13 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import pairwise
+from operator import or_
 
 from .banks import Access, row_strides
-from .builder import Element, Value, current
+from .builder import Allocation, Element, Value, current
 from .dtypes import DType, boolean, lds_address, u32
 from .errors import KernelError, LdsBudgetError
-from .lanes import thread_index, weigh_bits
-from .layout import Layout, is_power_of_two, log2
+from .lanes import require_threads, thread_index, weigh_bits
+from .layout import Axis, Layout, is_power_of_two, log2
 from .memory import WIDEST_ACCESS, Rows
 from .reads import Move, choose_read, lane_moves
 from .tiles import Tile, require_type, ungrouped
@@ -30,6 +33,8 @@ class Shared:
     widest: int
     copy_bytes: int
     start: Tile | int
+    copies: int
+    allocation: Allocation
 
     @property
     def T(self) -> "Shared":
@@ -37,14 +42,17 @@ class Shared:
 
     def copy(self, index: Tile | int) -> "Shared":
         """One of the `copies` that were asked for."""
-        return replace(self, start=index * self.copy_bytes + self.start)
+        if isinstance(index, int) and not 0 <= index < self.copies:
+            raise KernelError(f"this LDS tile has no copy {index}, as there are {self.copies} from here on")
+        left = self.copies - index if isinstance(index, int) else self.copies
+        return replace(self, start=index * self.copy_bytes + self.start, copies=left)
 
     def row_block(self, index: Tile | int, size: int) -> "Shared":
         """Rows from `index * size`."""
         rows, columns = self.shape
-        if size == rows:
+        if size == rows and (isinstance(index, Tile) or index == 0):
             return self
-        if rows % size or not is_power_of_two(size) or (isinstance(index, int) and not 0 <= index < rows // size):
+        if not is_power_of_two(size) or rows % size or (isinstance(index, int) and not 0 <= index < rows // size):
             raise KernelError(f"a side of {rows} has no block {index} of {size}; a block's size is a power of two")
         if self.transposed:
             moved = index * (size * self.dtype.size)
@@ -58,7 +66,9 @@ class Shared:
         return self.T.row_block(index, size).T
 
     def read(self, layout: Layout, *, rows_in_turn: int = 1) -> Tile:
-        self._require_shape(layout)
+        self._require_fit(layout)
+        if rows_in_turn not in (1, 2):
+            raise KernelError(f"a read fills one row or two in turn, not {rows_in_turn}")
         builder = current()
         read = choose_read(builder, layout, self.dtype, self.transposed, self.widest, rows_in_turn)
         values = []
@@ -70,7 +80,7 @@ class Shared:
 
     def write(self, tile: Tile) -> None:
         require_type(tile, self.dtype, "what is written to this LDS tile")
-        self._require_shape(tile.layout)
+        self._require_fit(tile.layout)
         if self.transposed:
             self.T.write(tile.T)
             return
@@ -80,13 +90,19 @@ class Shared:
             builder.lines.append(f"store {_packed(elements)}, {at}, align {run * self.dtype.size}")
 
     def fill_async(self, rows: Rows, layout: Layout) -> None:
-        """Starts a copy that passes through no register. It has arrived after `wait_for_copies`."""
+        """Starts a copy that passes through no register. It has arrived after `wait_for_copies`.
+
+        The instruction needs rows that are `aligned`. Others go through registers, at once.
+        """
         builder = current()
         builder.require("async_lds", "an asynchronous copy")
-        self._require_shape(layout)
-        run = rows.run(layout)
+        self._require_fit(layout)
+        run = 1 if rows.step is not None else layout.columns.run(WIDEST_ACCESS // self.dtype.size)
         if self.transposed or rows.start.dtype is not self.dtype or run * self.dtype.size != WIDEST_ACCESS:
             raise KernelError("an asynchronous copy moves runs of 16 bytes, and can neither convert nor transpose")
+        if rows.alignment(layout) < WIDEST_ACCESS:
+            self.write(rows.load(layout, zeros_past_width=False))
+            return
         sources = [builder.gather([at]) for row in rows.addresses(layout).held for at in row]
         for source, target in zip(sources, self._run_places(layout, run), strict=True):
             if builder.arch.is_amd:  # simulators disagree on what its immediate offset means
@@ -96,9 +112,22 @@ class Shared:
             else:
                 builder.call_void("nvvm.cp.async.cg.shared.global.16", target, source)
 
-    def _require_shape(self, layout: Layout) -> None:
+    def _require_fit(self, layout: Layout) -> None:
+        if self.allocation.freed:
+            raise KernelError("this LDS tile was freed when its `lds_scope` ended")
         if layout.shape != self.shape:
             raise KernelError(f"the LDS tile has shape {self.shape}, not {layout.shape}")
+        for axis in (layout.rows, layout.columns):
+            require_threads(axis)
+            if min(*axis.offsets, *axis.strides, 0) < 0 or max(axis.offsets) + sum(axis.strides) >= axis.size:
+                raise KernelError(f"this layout has indices outside its side of {axis.size}")
+        if not self._adds_up(layout.columns if self.transposed else layout.rows):
+            raise KernelError("this LDS tile is padded, so a thread must hold its rows in runs of a power of two")
+
+    def _adds_up(self, rows: Axis) -> bool:
+        """Whether a row's address is the sum of its parts'. With padding, their numbers must share no bit."""
+        parts = [*rows.strides, reduce(or_, rows.offsets)]
+        return sum(parts) == reduce(or_, parts) or all(b == 2 * a for a, b in pairwise(self.strides))
 
     def _bytes(self, move: Move) -> int:
         row, column = move
@@ -141,6 +170,7 @@ def shared(
     if min(*shape, copies) < 1 or dtype is boolean:
         raise KernelError(f"cannot keep {copies} tile(s) of shape {shape} and type {dtype} in LDS")
     rows, columns = shape[::-1] if transposed else shape
+    widest = min(widest, WIDEST_ACCESS)  # rows are aligned to no more
     accesses = []
     if read_as is not None:
         read = choose_read(builder, read_as, dtype, transposed != read_transposed, widest)
@@ -151,15 +181,15 @@ def shared(
     strides = row_strides(rows, columns * dtype.size, accesses, builder.arch.lds_bytes_per_clock)
     last_row = sum(stride for bit, stride in enumerate(strides) if (rows - 1) >> bit & 1)
     size = -(-(last_row + columns * dtype.size) // WIDEST_ACCESS) * WIDEST_ACCESS
-    tile = Shared(shape, dtype, strides, transposed, widest, size, builder.lds_top)
-    builder.lds_top += size * copies
-    if builder.lds_top > builder.arch.lds_bytes:
+    allocation = Allocation(builder.lds_top, builder.lds_top + size * copies)
+    if allocation.end > builder.arch.lds_bytes:
         raise LdsBudgetError(
-            f"this tile of {size * copies} bytes brings the kernel's LDS to {builder.lds_top} bytes, "
+            f"this tile of {size * copies} bytes brings the kernel's LDS to {allocation.end} bytes, "
             f"and {builder.arch} has {builder.arch.lds_bytes}"
         )
-    builder.lds_bytes = max(builder.lds_bytes, builder.lds_top)
-    return tile
+    builder.allocations.append(allocation)
+    builder.lds_bytes = max(builder.lds_bytes, allocation.end)
+    return Shared(shape, dtype, strides, transposed, widest, size, allocation.start, copies, allocation)
 
 
 def _packed(elements: list[Element]) -> Value:
@@ -187,9 +217,12 @@ def _access(moves: Sequence[Move], count: int, dtype: DType) -> Access:
 def lds_scope() -> Iterator[None]:
     """Frees the LDS tiles allocated inside. Put a `barrier` before their space is written again."""
     builder = current()
-    top = builder.lds_top
-    yield
-    builder.lds_top = top
+    kept = len(builder.allocations)
+    try:
+        yield
+    finally:
+        while len(builder.allocations) > kept:
+            builder.allocations.pop().freed = True
 
 
 def barrier() -> None:

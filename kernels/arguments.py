@@ -71,9 +71,9 @@ class Encoding(IntEnum):
 def load_encoded(at: Pointer, encoding: Tile, half: DType, *, booleans: bool = False) -> Iterator[Tile]:
     """Gives the numbers inside a branch for each encoding. Using them there frees their registers at once."""
     with when(encoding == Encoding.F32):
-        yield at.of(f32).load(constant=True)
+        yield at.of(f32, aligned=True).load(constant=True)
     with when(encoding == Encoding.HALF):
-        yield at.of(half).load(constant=True).to(f32)
+        yield at.of(half, aligned=True).load(constant=True).to(f32)
     if booleans:
         with when(encoding == Encoding.BOOLEAN):
             yield where(at.of(u8).load(constant=True).to(u32) != 0, 0.0, -math.inf)
@@ -96,7 +96,8 @@ class PerHead(Record):
         numbers = Variable(full(head.layout, self.otherwise) if isinstance(head, Tile) else self.otherwise)
         with when(tensor.given):
             at = tensor.of(u8) + (self.sequence * sequence + self.head * head)
-            for loaded in load_encoded(at, self.encoding, half) if half else [at.of(f32).load(constant=True)]:
+            floats = at.of(f32, aligned=True)
+            for loaded in load_encoded(at, self.encoding, half) if half else [floats.load(constant=True)]:
                 numbers.value = loaded
         return numbers.value
 
@@ -113,9 +114,9 @@ class Indices(Record):
 
     def load(self, tensor: Pointer, index: Tile | int) -> Tile:
         at = tensor.of(u8) + self.stride * index
-        number = Variable(at.of(i32).load(constant=True).to(i64))
+        number = Variable(at.of(i32, aligned=True).load(constant=True).to(i64))
         with when(self.is_64_bit != 0):
-            number.value = at.of(i64).load(constant=True)
+            number.value = at.of(i64, aligned=True).load(constant=True)
         return number.value
 
     def length(self, tensor: Pointer, index: Tile | int, longest: Operand) -> Tile:

@@ -129,8 +129,8 @@ class CachedRows(Source):
         page, row = minimum(looked_up[0], self.sequence.the.last_page), looked_up[1]
         if not self.contiguous:
             start = self.start + (self.strides.outer * page + self.strides.row * row)
-            return Rows(start, self.width, self.strides.column)
+            return Rows(start, self.width, self.strides.column, aligned=True)
         # The gate has seen that a page is within reach of 32 bits, which spares most of the multiplications.
         page_bytes, row_bytes = (stride.to(u32) * self.dtype.size for stride in (self.strides.outer, self.strides.row))
         offset = page.to(u64) * page_bytes + row * row_bytes
-        return Rows((self.start.of(u8) + offset).of(self.dtype), self.width)
+        return Rows((self.start.of(u8) + offset).of(self.dtype), self.width, aligned=True)

@@ -166,6 +166,7 @@ def dequantize(cache: Pointer, out: Pointer, scale: Pointer, the: DequantizeArgu
                     tensor + (s.outer * page + s.row * row + s.head * head + s.column * first),
                     the.head_dim - first,
                     s.column,
+                    aligned=True,
                 )
                 for tensor, s in ((cache.of(spec.cache), the.cache), (out.of(spec.dtype), the.out))
             )

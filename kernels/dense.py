@@ -113,9 +113,10 @@ class _KeyRows(Source):
     def rows(self, first: Tile, offsets: Tile, *looked_up: Tile) -> Rows:
         start, rows_left = self.start + self.strides.row * first, minimum(self.last - first, offsets.shape[0])
         if not self.contiguous:
-            return Rows(start + self.strides.row * minimum(offsets, rows_left), self.width, self.strides.column)
+            start += self.strides.row * minimum(offsets, rows_left)
+            return Rows(start, self.width, self.strides.column, aligned=True)
         stride = self.strides.row.to(u32)  # in this order, only the minimum is left for the loop
-        return Rows(start + minimum(offsets.to(u32) * stride, rows_left.to(u32) * stride), self.width)
+        return Rows(start + minimum(offsets.to(u32) * stride, rows_left.to(u32) * stride), self.width, aligned=True)
 
 
 @kernel
@@ -147,7 +148,7 @@ def attention(
 
     def rows(tensor: Pointer, strides: Strides, width: Tile, token: Tile, head: Tile) -> Rows:
         start = tensor + (strides.outer * batch + strides.head * head + strides.row * token)
-        return Rows(start, width, strides.column if spec.narrow else None)
+        return Rows(start, width, strides.column if spec.narrow else None, aligned=True)
 
     def key_rows(tensor: Pointer, strides: Strides, first_column: Tile | int, width: Tile, last: Tile) -> Source:
         start = tensor.of(spec.dtype) + (strides.outer * batch + strides.head * kv_head + strides.column * first_column)

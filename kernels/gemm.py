@@ -38,10 +38,10 @@ def gemm(a: gl.Pointer, b: gl.Pointer, c: gl.Pointer, m: gl.I32, n: gl.I32, k: g
         a_rows = gl.minimum(top + gl.row_index(a_layout), m - 1).to(gl.i64)
         b_rows = gl.minimum(first + gl.row_index(b_layout), k - 1).to(gl.i64)
         gl.barrier()
-        a_tile.write(gl.Rows(a.of(gl.f16) + (a_rows * k + first), k - first).load(a_layout))
-        b_tile.write(gl.Rows(b.of(gl.f16) + (b_rows * n + left), n - left).load(b_layout))
+        a_tile.write(gl.Rows(a.of(gl.f16) + (a_rows * k + first), k - first, aligned=True).load(a_layout))
+        b_tile.write(gl.Rows(b.of(gl.f16) + (b_rows * n + left), n - left, aligned=True).load(b_layout))
         gl.barrier()
         total.value = gl.mma(a_tile.row_block(gl.wave_index(), rows), b_tile, total.value)
 
     row = top + gl.wave_index() * rows + gl.row_index(total.layout)
-    gl.Rows(c.of(gl.f32) + (row.to(gl.i64) * n + left), n - left).store(total.value, row < m)
+    gl.Rows(c.of(gl.f32) + (row.to(gl.i64) * n + left), n - left, aligned=True).store(total.value, row < m)

@@ -154,7 +154,7 @@ def paged_attention(
             band = band.only(_segment(band.seen_by_any(*packing.tokens(0, rows)), the.segments, wave.tiling))
 
         def queries(token: Tile, head: Tile) -> Rows:
-            return Rows(sequence.rows(q.of(spec.dtype), the.q, token, head), the.head_dim)
+            return Rows(sequence.rows(q.of(spec.dtype), the.q, token, head), the.head_dim, aligned=True)
 
         def cached(tensor: Pointer, strides: Strides, column: Tile | int, width: Tile, last: Tile) -> Source:
             start = tensor.of(spec.cache) + (strides.head * kv_head + column)
@@ -171,7 +171,8 @@ def paged_attention(
 
         def store_output() -> None:
             start = sequence.rows(out.of(spec.out), the.out, token, head) + column
-            Rows(start, the.head_dim_v - column).store(result.normalised(factor, sink)[0].to(spec.out), live)
+            output = Rows(start, the.head_dim_v - column, aligned=True)
+            output.store(result.normalised(factor, sink)[0].to(spec.out), live)
 
         if not spec.shape.decode:
             store_output()

@@ -71,13 +71,14 @@ class Workspace:
         slot, first = self._slot(segment), live & (column == 0)
         slot.store(part.top, first)
         (slot + 1).store(part.total, first)
-        Rows(slot + (column + HEADER), self.width - column).store(part.weighted, live)
+        Rows(slot + (column + HEADER), self.width - column, aligned=True).store(part.weighted, live)
 
     def load(self, segment: Tile, column: Tile, layout: Layout) -> Partial:
         """A segment past the last is empty."""
         slot = self._slot(minimum(segment, self.segments - 1))
         top = where(segment < self.segments, slot.load(constant=True), -math.inf)
-        values = Rows(slot + (column + HEADER), self.width - column).load(layout, zeros_past_width=False)
+        rows = Rows(slot + (column + HEADER), self.width - column, aligned=True)
+        values = rows.load(layout, zeros_past_width=False)
         return Partial(top, (slot + 1).load(constant=True), values)
 
 
@@ -129,7 +130,7 @@ def reduce_segments(workspace: Pointer, out: Pointer, starts: Pointer, the: Redu
         part = own.value.under(_among_teams(own.value.top, maximum, across))
         whole = Partial(part.top, *(_among_teams(tile, Tile.__add__, across) for tile in (part.total, part.weighted)))
         start = out.of(spec.out) + (the.out.row * token + the.out.head * head + column)
-        Rows(start, the.head_dim_v - column).store(whole.normalised()[0].to(spec.out), team == 0)
+        Rows(start, the.head_dim_v - column, aligned=True).store(whole.normalised()[0].to(spec.out), team == 0)
 
 
 def _among_teams(tile: Tile, combine: Callable[[Tile, Tile], Tile], across: Tile) -> Tile:

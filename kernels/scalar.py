@@ -76,7 +76,8 @@ def scalar_attention(
     token, (kv_head, _) = position - sequence.start, the.ratio.divide(head)
 
     with when((token >= 0) & (token < sequence.q_len)):
-        query = Rows(sequence.rows(q.of(spec.dtype), the.q, token, head), the.head_dim, the.q.column).load(layout)
+        start = sequence.rows(q.of(spec.dtype), the.q, token, head)
+        query = Rows(start, the.head_dim, the.q.column, aligned=True).load(layout)
         scoring = sequence.scoring(k_descale, slopes, bias, kv_head, spec.dtype)
         visible, result = sequence.band.seen_by(token), PartialVariable.empty(layout)
 

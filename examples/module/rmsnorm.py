@@ -14,7 +14,7 @@ def rmsnorm(x: gl.Pointer, weight: gl.Pointer, y: gl.Pointer, width: gl.I32, eps
     layout, row = gl.wave_row(STEP, 8), gl.workgroup_index().to(gl.i64) * width
 
     def piece(start: gl.Pointer, first: gl.Tile) -> gl.Rows:
-        return gl.Rows(start + first, width - first)
+        return gl.Rows(start + first, width - first, aligned=True)
 
     squares = gl.Variable(gl.full(layout, 0.0))
     for first in gl.loop(0, width, STEP):
