@@ -13,9 +13,9 @@ from ..hardware.detect.machine import Machine, survey
 from ..hardware.detect.rocm_environment import setting
 from ..planner import ResolutionError, TrainingConfig, resolve
 from ..planner.diagnosis import Problem, diagnose
-from ..planner.model_shape import parse_params
+from ..planner.param_count import parse_params
 from ..planner.resolution import format_gib
-from .common import AsJson, new_app, print_json, print_table
+from .common import AsJson, new_app, print_json, print_lines, print_table
 from .plan import print_plan
 
 app = new_app()
@@ -63,7 +63,7 @@ def doctor(
         if plan:
             print_plan(plan, caps)
         else:
-            print(f"No sample plan: {plan_error}")
+            print_lines(f"No sample plan: {plan_error}")
         _print_problems(problems)
     if check and problems:
         raise typer.Exit(1)
@@ -93,7 +93,7 @@ def _device_fields(gpu: Gpu) -> dict[str, Any]:
 
 
 def _print_gpus(machine: Machine) -> None:
-    print("GPUs" if machine.gpus else "GPUs: none found")
+    print_lines("GPUs" if machine.gpus else "GPUs: none found")
     print_table([_gpu_row(gpu, gpu is machine.selected) for gpu in machine.gpus], indent="  ")
 
 
@@ -118,20 +118,20 @@ def _gpu_row(gpu: Gpu, selected: bool) -> tuple[str, ...]:
 def _print_selected(machine: Machine) -> None:
     gpu = machine.selected
     if gpu is None:
-        print("gfxforge's kernels will run on the emulator, which is slow.\n")
+        print_lines("gfxforge's kernels will run on the emulator, which is slow.", "")
         return
-    print(f"\nSelected: {gpu}")
+    print_lines("", f"Selected: {gpu}")
     if machine.selector:
-        print(f"  To make every program use it: export {machine.selector}")
+        print_lines(f"  To make every program use it: export {machine.selector}")
     if arch := _loadable_arch(gpu):
-        print(f"  Release: {_release(gpu)}, for `gfxforge install`. Other kernels compile on first use.")
-        print(f"  Its kernels, which use {arch.atom}:")
-        print(textwrap.fill(" ".join(_kernels(gpu)), 120, initial_indent=" " * 4, subsequent_indent=" " * 4))
+        print_lines(f"  Release: {_release(gpu)}, for `gfxforge install`. Other kernels compile on first use.")
+        print_lines(f"  Its kernels, which use {arch.atom}:")
+        print_lines(*textwrap.wrap(" ".join(_kernels(gpu)), 120, initial_indent=" " * 4, subsequent_indent=" " * 4))
     elif gpu.sm and gpu.sm >= (8, 0):
-        print("  No release applies to an NVIDIA GPU: kernels compile to PTX on first use.")
+        print_lines("  No release applies to an NVIDIA GPU: kernels compile to PTX on first use.")
     else:
-        print("  No release and no kernels apply.")
-    print()
+        print_lines("  No release and no kernels apply.")
+    print_lines("")
 
 
 def _print_capabilities(machine: Machine) -> None:
@@ -143,7 +143,7 @@ def _print_capabilities(machine: Machine) -> None:
     else:
         build = f"{torch.version}, built for {torch.backend.label} {torch.runtime_version or ''}"
     helpers = (" ".join(filter(None, (h.name, h.version, h.import_error and "(broken)"))) for h in caps.helpers)
-    print("Capabilities")
+    print_lines("Capabilities")
     print_table(
         [
             ("back end", caps.backend.label),
@@ -156,10 +156,10 @@ def _print_capabilities(machine: Machine) -> None:
         ],
         indent="  ",
     )
-    print()
+    print_lines("")
 
 
 def _print_problems(problems: list[Problem]) -> None:
-    print("\nProblems" if problems else "\nNo problems found.")
+    print_lines("", "Problems" if problems else "No problems found.")
     for number, problem in enumerate(problems, 1):
-        print(f"  {number}. {problem.cause}.\n     Fix: {problem.fix}.")
+        print_lines(f"  {number}. {problem.cause}.", f"     Fix: {problem.fix}.")

@@ -11,9 +11,9 @@ from ..hardware.detect.machine import survey
 from ..hardware.detect.software import IMPORTED_HELPERS
 from ..planner import ResolutionError, TrainingConfig, TrainingPlan, resolve
 from ..planner.diagnosis import diagnose
-from ..planner.model_shape import format_params, parse_params
+from ..planner.param_count import format_params, parse_params
 from ..planner.resolution import format_gib
-from .common import AsJson, new_app, print_json, print_table
+from .common import AsJson, new_app, print_json, print_lines, print_table
 
 app = new_app()
 
@@ -55,7 +55,7 @@ def plan(
     if as_json:
         print_json(result.to_dict())
     elif python:
-        print(result.to_python(), end="")
+        print_lines(*result.to_python().splitlines())
     else:
         print_plan(result, caps)
 
@@ -75,16 +75,16 @@ def _target(arch: str | None, vram_gb: float | None, assumed: list[str]) -> Capa
 
 
 def print_plan(plan: TrainingPlan, caps: Capabilities) -> None:
-    print(
+    print_lines(
         f"Plan for {plan.config.adapter} on {format_params(plan.base_params)} parameters at sequence length "
         f"{plan.seq_len}, on {caps.device_name}"
     )
     print_table([(field, getattr(plan, field), reason) for field, reason in plan.reasons.items()], indent="  ")
     budget = "" if plan.budget_bytes is None else f" of the {format_gib(plan.budget_bytes)} that can be planned for"
-    print(f"Estimated peak memory: {format_gib(plan.estimated_peak_bytes)}{budget}")
+    print_lines(f"Estimated peak memory: {format_gib(plan.estimated_peak_bytes)}{budget}")
     parts = [(name, format_gib(size).rjust(9)) for name, size in plan.memory.parts().items() if size]
     print_table(parts, indent="  ")
     for assumption in plan.assumptions:
-        print(f"Assumed: {assumption}")
+        print_lines(f"Assumed: {assumption}")
     if plan.selector:
-        print(f"Run with {plan.selector}")
+        print_lines(f"Run with {plan.selector}")

@@ -59,15 +59,16 @@ class MemoryEstimate:
 def estimate_memory(model: ModelShape, config: TrainingConfig, step: Step) -> MemoryEstimate:
     """The largest of three moments early in the backward pass: the loss, then the last layer's MLP and its softmax."""
     attention, mlp = _saved_by_attention(model, config, step), _saved_by_mlp(model, config, step)
-    score_matrix = step.tokens * model.heads * step.seq_len if step.attention == "math" else 0
+    score_matrix = step.tokens * model.layer.heads * step.seq_len if step.attention == "math" else 0
     scores = score_matrix * (FLOAT32 + model.attention_dropout * (FLOAT32 + 1))
+    adapter_params = sum(count * _adapter_params(config, (linear,)) for linear, count in model.adapted.items())
     whole_layers = 0 if step.checkpointing else model.layers
     layer_inputs = (model.layers - whole_layers) * step.tokens * model.hidden * step.element
 
     def holding(layers: int) -> MemoryEstimate:
         return MemoryEstimate(
             weights=_weights(model, config, step),
-            adapter=ADAPTER_COPIES * FLOAT32 * model.layers * _adapter_params(config, model.adapted_linears),
+            adapter=ADAPTER_COPIES * FLOAT32 * adapter_params,
             activations=layer_inputs + layers * (attention + mlp),
             scores=layers * scores,
             logits=0,
@@ -90,7 +91,7 @@ def estimate_memory(model: ModelShape, config: TrainingConfig, step: Step) -> Me
 
 
 def _weights(model: ModelShape, config: TrainingConfig, step: Step) -> int:
-    quantised = min(model.linear_params, model.params) if config.adapter == "qlora" else 0
+    quantised = min(model.quantisable_params, model.params) if config.adapter == "qlora" else 0
     return round(quantised * NF4) + (model.params - quantised) * step.element
 
 
@@ -101,22 +102,21 @@ def _adapter_params(config: TrainingConfig, linears: Linears) -> int:
 
 def _saved_by_attention(model: ModelShape, config: TrainingConfig, step: Step) -> int:
     """What autograd keeps of the first half of a layer, the score matrix apart."""
-    norms = model.block.norms // 2 * model.hidden + model.block.qk_norm * (model.q_width + model.kv_width)
+    layer = model.layer
+    norms = layer.norms // 2 * model.hidden + layer.qk_norm * (layer.q_width + layer.kv_width)
     if step.attention == "math":
-        operands = 3 * FLOAT32 * model.q_width  # Q, and K and V repeated for every head
+        operands = 3 * FLOAT32 * layer.q_width  # Q, and K and V repeated for every head
     elif step.attention == "fused" and 0 < model.sliding_window <= step.seq_len:
-        operands = step.element * (4 * model.q_width + step.seq_len)  # a window becomes a mask, which repeats K and V
+        operands = step.element * (4 * layer.q_width + step.seq_len)  # a window becomes a mask, which repeats K and V
     else:
-        operands = 2 * step.element * (model.q_width + model.kv_width)  # Q, K, V and the output
-    return step.tokens * (FLOAT32 * norms + operands) + _saved_by_adapters(config, step, model.attention_linears)
+        operands = 2 * step.element * (layer.q_width + layer.kv_width)  # Q, K, V and the output
+    return step.tokens * (FLOAT32 * norms + operands) + _saved_by_adapters(config, step, layer.attention_adapted)
 
 
 def _saved_by_mlp(model: ModelShape, config: TrainingConfig, step: Step) -> int:
-    norms = (model.block.norms + 1) // 2 * model.hidden
-    routed = model.experts_per_token * (3 * model.expert_intermediate + model.hidden)
-    widths = model.block.mlp_saved * model.intermediate + routed
-    adapters = 0 if model.experts else _saved_by_adapters(config, step, model.mlp_linears)
-    return step.tokens * (FLOAT32 * norms + step.element * widths) + adapters
+    norms = (model.layer.norms + 1) // 2 * model.hidden
+    adapters = _saved_by_adapters(config, step, model.layer.mlp_adapted)
+    return step.tokens * (FLOAT32 * norms + step.element * model.layer.mlp_saved) + adapters
 
 
 def _saved_by_adapters(config: TrainingConfig, step: Step, linears: Linears) -> int:
@@ -133,7 +133,8 @@ def _saved_by_adapters(config: TrainingConfig, step: Step, linears: Linears) -> 
 
 def _linear_workspace(model: ModelShape, config: TrainingConfig, step: Step) -> int:
     """Temporaries around the widest linear module."""
-    inputs, outputs = max(model.adapted_linears, key=lambda module: (module[0] * module[1], module[0]))
+    adapted = model.layer.attention_adapted + model.layer.mlp_adapted
+    inputs, outputs = max(adapted, key=lambda module: (module[0] * module[1], module[0]), default=(0, 0))
     temporaries = 3 * FLOAT32 * step.tokens * max(inputs, outputs)
     if config.adapter == "qlora":
         temporaries += step.element * inputs * outputs

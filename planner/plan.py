@@ -6,6 +6,7 @@ from typing import Any
 
 from ..hardware.detect.capabilities import Backend
 from .memory import MemoryEstimate
+from .model_shape import ATTENTION_PROJECTIONS
 from .training_config import TrainingConfig
 
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
@@ -28,6 +29,8 @@ class TrainingPlan:
     reasons: Mapping[str, str]  # by the name of the field that each explains
     assumptions: tuple[str, ...] = ()
     selector: str | None = None  # the variable that makes the planned GPU the only visible one
+    target_modules: tuple[str, ...] = ATTENTION_PROJECTIONS  # what is adapted, unless the MLP is too
+    loader: str = "AutoModelForCausalLM"  # the class in Transformers
 
     @property
     def use_qlora(self) -> bool:
@@ -38,7 +41,7 @@ class TrainingPlan:
         return self.memory.peak
 
     def model_arguments(self) -> dict[str, Any]:
-        """Keywords for `AutoModelForCausalLM.from_pretrained`."""
+        """Keywords for the loader's `from_pretrained`."""
         return {"dtype": _DTYPES[self.precision], "attn_implementation": self.attn_implementation}
 
     def quantization_arguments(self) -> dict[str, Any] | None:
@@ -56,7 +59,7 @@ class TrainingPlan:
         """Keywords for `peft.LoraConfig`."""
         return {
             "task_type": "CAUSAL_LM",
-            "target_modules": "all-linear" if self.adapts_mlp else ["q_proj", "k_proj", "v_proj", "o_proj"],
+            "target_modules": "all-linear" if self.adapts_mlp else list(self.target_modules),
             "r": self.config.lora_r,
             "lora_alpha": self.config.lora_alpha,
             "lora_dropout": self.config.lora_dropout,
@@ -90,7 +93,7 @@ class TrainingPlan:
     def to_python(self) -> str:
         """Source code that defines `load_model(name)` and `training_arguments`."""
         quantization = self.quantization_arguments()
-        imports = "AutoModelForCausalLM, " + ("BitsAndBytesConfig, " if quantization else "") + "TrainingArguments"
+        imports = f"{self.loader}, " + ("BitsAndBytesConfig, " if quantization else "") + "TrainingArguments"
         loading = _keywords(self.model_arguments())
         lines = [f"# Run with {self.selector}"] if self.selector else []
         lines += ["from peft import LoraConfig, get_peft_model", f"from transformers import {imports}", ""]
@@ -103,7 +106,7 @@ class TrainingPlan:
             "",
             "",
             "def load_model(name):",
-            f"    model = AutoModelForCausalLM.from_pretrained(name, {', '.join(loading)})",
+            f"    model = {self.loader}.from_pretrained(name, {', '.join(loading)})",
             "    return get_peft_model(model, lora)",
         ]
         return "\n".join(lines) + "\n"

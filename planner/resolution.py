@@ -1,20 +1,19 @@
 """Turns a request and a machine's capabilities into a plan, or refuses it."""
 
 import bisect
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ..hardware.arch import ARCHITECTURES
 from ..hardware.detect.capabilities import EXPERIMENTAL_SDPA, GIB, Backend, Capabilities
 from .memory import Attention, MemoryEstimate, Step, estimate_memory
-from .model_config import read_model_config
-from .model_shape import MAX_PARAMS, TYPICAL_SHAPES, ModelShape, format_params, typical_shape
+from .model_config import ModelConfig, read_model_config
+from .model_shape import ATTENTION_PROJECTIONS, ModelShape
+from .param_count import MAX_PARAMS, format_params
 from .plan import TrainingPlan
 from .training_config import TrainingConfig, whole_number
-
-ModelConfig = str | os.PathLike[str] | Mapping[str, Any]
+from .typical import TYPICAL_SHAPES, typical_shape
 
 CPU_PARAMS_LIMIT = 200_000_000
 MAX_SEQ_LEN = 2**24
@@ -79,8 +78,7 @@ def format_gib(size: float) -> str:
 def _model(base_params: int | None, model_config: ModelConfig | None) -> ModelShape:
     params = None if base_params is None else whole_number("base_params", base_params, limit=MAX_PARAMS)
     if model_config is not None:
-        model = read_model_config(model_config)
-        return model.with_params(params) if params else model
+        return read_model_config(model_config, params)
     if params is None:
         raise ValueError("a plan needs the model's size: give base_params or model_config")
     return typical_shape(params)
@@ -140,15 +138,21 @@ class _Job:
         if caps.backend is Backend.CPU:
             return "eager", "the plain implementation is the dependable one on a CPU"
         if not caps.supports_bf16:
-            return "sdpa", "flash_attention_2 needs a GPU with bf16"
-        if not caps.has_flash_attention:
-            return "sdpa", "flash_attn cannot be imported"
-        return "flash_attention_2", f"flash_attn imports and {caps.chip} has bf16"
+            reason = "flash_attention_2 needs a GPU with bf16"
+        elif not caps.has_flash_attention:
+            reason = "flash_attn cannot be imported"
+        elif not self.model.has_flash_attention:
+            reason = "Transformers has no flash_attention_2 for this model"
+        else:
+            return "flash_attention_2", f"flash_attn imports and {caps.chip} has bf16"
+        if not self.model.has_sdpa:
+            return "eager", f"{reason}, and Transformers has no sdpa for this model"
+        return "sdpa", reason
 
     @property
     def why_scores_are_stored(self) -> str | None:
         caps = self.caps
-        if self.attention[0] == "flash_attention_2":
+        if self.attention[0] == "flash_attention_2" or not self.model.layer.heads:
             return None
         if self.attention[0] == "eager":
             return "it stores the score matrix"
@@ -156,7 +160,7 @@ class _Job:
             if caps.backend is Backend.ROCM and caps.supports_bf16:
                 return f"SDPA may store the score matrix on {caps.chip} unless {EXPERIMENTAL_SDPA}=1"
             return f"SDPA has no fused kernel for training on {caps.chip}, so it stores the score matrix"
-        if not caps.supports_bf16 and self.model.kv_heads != self.model.heads:
+        if not caps.supports_bf16 and self.model.layer.kv_heads != self.model.layer.heads:
             return f"SDPA's fused kernel on {caps.chip} takes no grouped heads, so it stores the score matrix"
         return None
 
@@ -207,7 +211,7 @@ def _plan(job: _Job, step: Step) -> TrainingPlan:
         micro_batch_size=step.micro_batch,
         gradient_accumulation_steps=batch // step.micro_batch,
         gradient_checkpointing=step.checkpointing,
-        adapts_mlp=not job.model.experts,
+        adapts_mlp=not job.model.target_modules,
         memory=job.memory(step),
         budget_bytes=job.budget,
         reasons={
@@ -218,9 +222,16 @@ def _plan(job: _Job, step: Step) -> TrainingPlan:
             "gradient_accumulation_steps": f"makes up a batch of {batch}",
             "gradient_checkpointing": _checkpointing_reason(job, step),
         },
-        assumptions=job.model.assumptions + _beyond_positions(job),
+        assumptions=job.model.assumptions + _targets(job.model) + _beyond_positions(job),
         selector=job.caps.selector,
+        target_modules=job.model.target_modules or ATTENTION_PROJECTIONS,
+        loader=job.model.loader,
     )
+
+
+def _targets(model: ModelShape) -> tuple[str, ...]:
+    names = ", ".join(model.target_modules)
+    return (f"only {names} get an adapter, and no routed expert is quantised",) if names else ()
 
 
 def _beyond_positions(job: _Job) -> tuple[str, ...]:

@@ -42,7 +42,7 @@ class Software:
 
 def inspect_software() -> Software:
     """Asks a torch that is already loaded; any other in a child process, since a bad driver can crash or hang it."""
-    if "torch" in sys.modules or not _is_installed("torch"):
+    if "torch" in sys.modules or not is_installed("torch"):
         return _inspect_here()
     try:
         child = subprocess.run(
@@ -76,7 +76,7 @@ def _answer_parent() -> None:
 
 def _inspect_here() -> Software:
     with contextlib.redirect_stdout(sys.stderr):
-        return Software(_ask_torch() if _is_installed("torch") else None, _helpers(_LISTED_HELPERS + IMPORTED_HELPERS))
+        return Software(_ask_torch() if is_installed("torch") else None, _helpers(_LISTED_HELPERS + IMPORTED_HELPERS))
 
 
 def _ask_torch() -> TorchReport:
@@ -126,7 +126,7 @@ def _helpers(names: tuple[str, ...]) -> tuple[Helper, ...]:
     return tuple(
         Helper(name, _version(name), _import_error(name) if name in IMPORTED_HELPERS else None)
         for name in names
-        if _is_installed(name)
+        if is_installed(name)
     )
 
 
@@ -138,7 +138,7 @@ def _import_error(name: str) -> str | None:
     return None
 
 
-def _is_installed(name: str) -> bool:
+def is_installed(name: str) -> bool:
     if name in sys.modules:
         return sys.modules[name] is not None
     try:

@@ -16,6 +16,8 @@ from gfxforge.kernels.catalogue import release_names
 from tests.hardware.machines import write
 from tests.planner.models import MODELS
 
+pytestmark = pytest.mark.usefixtures("without_transformers")
+
 CARD = ["--arch", "GFX90A:sramecc+:xnack-", "--vram-gb", "64", "--seq-len", "2048"]
 
 

@@ -1,12 +1,15 @@
-"""Reading a model's size from `--params` and from config.json."""
+"""Reading a model's size from `--params`, and from config.json where Transformers is not installed."""
 
 import json
 
 import pytest
 
 from gfxforge.planner.model_config import MAX_CONFIG_BYTES, read_model_config
-from gfxforge.planner.model_shape import parse_params, typical_shape
+from gfxforge.planner.param_count import parse_params
+from gfxforge.planner.typical import typical_shape
 from tests.planner.models import MODELS
+
+pytestmark = pytest.mark.usefixtures("without_transformers")
 
 QWEN = MODELS["Qwen2.5-1.5B"]
 
@@ -49,13 +52,13 @@ def test_a_nested_text_config_is_read_and_not_its_neighbours():
 
 def test_a_nested_config_takes_its_defaults_and_says_so():
     shape = read_model_config({"text_config": {"model_type": "gemma3_text", "hidden_size": 2560}})
-    assert (shape.hidden, shape.heads, shape.head_dim) == (2560, 8, 256)
+    assert (shape.hidden, shape.layer.heads, shape.layer.head_dim) == (2560, 8, 256)
     assert "missing num_hidden_layers, num_attention_heads" in shape.assumptions[0]
 
 
 def test_optional_keys_may_be_missing_or_null():
     shape = read_model_config(QWEN | {"num_key_value_heads": None, "head_dim": None, "tie_word_embeddings": None})
-    assert (shape.kv_heads, shape.head_dim, shape.tied_embeddings) == (12, 128, False)
+    assert shape == read_model_config(QWEN | {"num_key_value_heads": 12, "head_dim": 128, "tie_word_embeddings": False})
 
 
 @pytest.mark.parametrize(
@@ -78,7 +81,7 @@ def test_a_missing_or_bad_key_is_named(key):
         ("[]", "one JSON object"),
         ('{"peft_type": "LORA", "base_model_name_or_path": "org/base"}', "config.json of org/base"),
         ('{"is_encoder_decoder": true}', "encoder-decoder"),
-        ('{"text_config": {}}', "text_config in .* has no hidden_size"),
+        ('{"text_config": {}}', "config.json: text_config has no hidden_size"),
         (" " * (MAX_CONFIG_BYTES + 1), "larger than 16 MiB"),
         (None, "cannot read .*No such file"),
     ],
@@ -91,7 +94,28 @@ def test_a_bad_file_names_the_cause(tmp_path, contents, cause):
         read_model_config(tmp_path)
 
 
-def test_an_unknown_model_type_is_pointed_out():
-    assert (
-        "'novel' is not one that the estimate knows" in read_model_config(QWEN | {"model_type": "novel"}).assumptions[0]
-    )
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        (QWEN | {"model_type": "ernie4_5_moe"}, "'ernie4_5_moe' is not one of the built-in layouts"),
+        (MODELS["Small MoE"] | {"mlp_only_layers": [0, 1]}, "has its mlp_only_layers"),
+        ({"model_type": "novel", "text_config": QWEN, "audio_config": {}}, "has its audio_config"),
+        ({"model_type": "llava", "text_config": QWEN, "vision_config": {}}, "vision_config does not give its size"),
+        ({"model_type": "bart", "is_encoder_decoder": True}, "encoder-decoder"),
+    ],
+)
+def test_an_unknown_layout_is_refused_with_what_to_install(config, cause):
+    with pytest.raises(ValueError, match=f"{cause}.*`pip install torch transformers`"):
+        read_model_config(config)
+
+
+def test_an_unknown_layout_is_planned_from_its_widths_if_its_size_is_given():
+    shape = read_model_config(QWEN | {"model_type": "novel"}, params=3 * 10**9)
+    assert (shape.params, shape.hidden, shape.vocab) == (3 * 10**9, 1536, 151936)
+    assert "a Llama of its widths stands in" in shape.assumptions[0]
+
+
+@pytest.mark.parametrize("outer", [{}, {"model_type": "qwen2_5_omni", "talker_config": {"hidden_size": 896}}])
+def test_a_language_model_under_thinker_config_is_read(outer):
+    shape = read_model_config(outer | {"thinker_config": {"text_config": QWEN}})
+    assert shape.params == pytest.approx(1.544e9, rel=0.001)

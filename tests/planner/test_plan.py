@@ -10,7 +10,7 @@ import pytest
 from gfxforge.hardware import capabilities_of
 from gfxforge.hardware.detect.capabilities import GIB
 from gfxforge.planner import ResolutionError, TrainingConfig, check_refusals, resolve
-from gfxforge.planner.model_shape import parse_params
+from gfxforge.planner.param_count import parse_params
 from tests.hardware.machines import KFD_VERSIONS
 from tests.planner.models import MODELS
 

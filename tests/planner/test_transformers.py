@@ -8,7 +8,6 @@ import transformers
 from gfxforge.hardware import Backend, capabilities_of
 from gfxforge.hardware.detect.capabilities import derive_capabilities
 from gfxforge.planner import TrainingConfig, resolve
-from gfxforge.planner.model_config import read_model_config
 from tests.planner.models import MODELS
 
 SIZES = {"hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 1024, "vocab_size": 1000}
@@ -31,15 +30,8 @@ def test_the_sizes_of_a_model_and_its_adapter(name):
         model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
         params = model.num_parameters()
         adapted = peft.get_peft_model(model, peft.LoraConfig(**plan.lora_arguments()))
-    assert plan.base_params == pytest.approx(params, rel=0.02)  # biases, norms and positions are not counted
+    assert plan.base_params == params
     assert plan.memory.adapter == 16 * adapted.get_nb_trainable_parameters()[0]
-
-
-@pytest.mark.parametrize("model_type", ["llama", "mistral", "qwen2", "gemma", "gemma2", "gemma3_text"])
-def test_the_defaults_of_a_nested_config(model_type):
-    shape = read_model_config({"text_config": {"model_type": model_type}})
-    whole = read_model_config(transformers.AutoConfig.for_model(model_type).to_dict())
-    assert (shape.params, shape.attention_linears) == (whole.params, whole.attention_linears)
 
 
 def test_the_printed_plan_trains_a_model(tmp_path, monkeypatch):
