@@ -13,7 +13,8 @@ from . import options
 from .aliasing import Output
 from .launching import PLANS_KEPT, Prepared
 from .paged import CACHE_AXES, cache_strides, token_strides
-from .tensors import Signature, View, compiling, on_host, signature
+from .tensors import Signature, View, on_host, signature
+from .tracing import traced
 
 _MOST_SLOTS = (1 << 31) - 1
 
@@ -38,7 +39,7 @@ def append_kv(
     With `positions`, `cos` and `sin`, K is rotated first. An fp8 cache stores value / scale, saturating.
     """
     require_one_of("rope", rope, ("half", "interleaved"))
-    if compiling():
+    if traced(k):
         from . import torch_ops
 
         torch_ops.append_kv((k, v, k_cache, v_cache), slots, (positions, cos, sin, k_scale, v_scale), rope, device)
@@ -128,7 +129,7 @@ def _rotation(positions: Signature, cos: Signature, sin: Signature, k: View) -> 
 
 def dequantize_kv(cache: Any, out: Any, scale: Any = 1.0, *, device: str | Device | None = None) -> Any:
     """Fills and returns `out`, f16 or bf16, with an fp8 cache [pages, page, Hkv, D] times a scale, or one a head."""
-    if compiling():
+    if traced(cache):
         from . import torch_ops
 
         torch_ops.dequantize_kv(cache, out, scale, device)

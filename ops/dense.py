@@ -19,7 +19,8 @@ from ..runtime.objects import released_tiling
 from . import options
 from .launching import PLANS_KEPT, Prepared
 from .paged import pages_are_near, unified_attention
-from .tensors import Result, Signature, View, compiling, contiguous_strides, on_host, signature
+from .tensors import Result, Signature, View, contiguous_strides, on_host, signature
+from .tracing import traced
 
 _ALIGNMENTS = (None, "top_left", "bottom_right")
 _LONGEST_ROW_STRIDE = 1 << 24  # bytes; the rows of one tile are found with 32-bit offsets
@@ -57,7 +58,7 @@ def attention(
     softcap = options.softcap(softcap)
     if descale is not None and (not isinstance(descale, tuple | list) or len(descale) != 3):
         raise ValueError("descale must be three numbers or tensors: (q, k, v)")
-    if compiling():
+    if traced(q):
         from . import torch_ops
 
         tables = mask, sinks, alibi_slopes, q_lens, kv_lens, *(descale or _NO_DESCALES)

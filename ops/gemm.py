@@ -10,10 +10,15 @@ from ..kernels.spec import Launch
 from ..runtime import Device, select_device
 from .launching import Prepared
 from .tensors import Result, View, contiguous_strides, signature
+from .tracing import traced
 
 
 def gemm(a: Any, b: Any, *, device: str | Device | None = None, kernel: Gemm | None = None) -> Any:
     """a [M, K] times b [K, N] in float32, for contiguous float16 matrices with K and N in multiples of 8."""
+    if traced(a):
+        from . import torch_ops
+
+        return torch_ops.gemm(a, b, device, kernel)
     left, right = (View.of(name, signature(matrix), "row", "column") for name, matrix in (("a", a), ("b", b)))
     (m, k), n = left.shape, right.shape[1]
     right.require_shape((k, n), "a")

@@ -107,6 +107,8 @@ def integers(name: str, value: Any) -> Any:
 
 
 def _array(name: str, value: Any) -> Any:
+    if np.ma.isMaskedArray(value):
+        raise ValueError(f"{name} is a MaskedArray, whose mask a kernel would ignore")
     try:
         return np.asarray(value)
     except ValueError:

@@ -22,7 +22,8 @@ from ..runtime.objects import released_tiling
 from . import options
 from .aliasing import Output
 from .launching import PLANS_KEPT, Prepared
-from .tensors import Signature, View, compiling, gpu_of, index_signature, on_host, signature
+from .tensors import Signature, View, gpu_of, index_signature, on_host, signature
+from .tracing import traced
 
 CACHE_AXES = ("page", "slot", "head", "column")
 _TALLEST_GRID = 65535
@@ -79,7 +80,7 @@ def unified_attention(
         bool(use_alibi_sqrt),
     )
     tables: tuple[Any, ...] = sinks, alibi_slopes, qq_bias, k_descale, v_descale, output_scale
-    if compiling():
+    if traced(q):
         from . import torch_ops
 
         batch, longest = (cu_seqlens_q, seqused_k, block_table), (max_seqlen_q, max_seqlen_k)

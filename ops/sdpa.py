@@ -1,22 +1,15 @@
-"""torch's `scaled_dot_product_attention`, and the switch that routes torch's own to ours."""
+"""torch's `scaled_dot_product_attention` as a call of ours."""
 
-import logging
 import math
-import os
-from collections.abc import Callable
-from functools import wraps
+import sys
 from typing import Any
 
 import numpy as np
 
-from ..kernels.dense import BUCKETS
-from ..runtime import Device, select_device
+from ..runtime import Device
 from ..runtime.arrays import is_tensor
 from .dense import attention
-from .tensors import compiling
-
-_log = logging.getLogger("gfxforge")
-_logged: set[str] = set()
+from .tensors import not_dense
 
 
 def scaled_dot_product_attention(
@@ -34,27 +27,79 @@ def scaled_dot_product_attention(
     """As torch's, for [..., heads, tokens, columns] with any leading axes that broadcast. Forward only."""
     if dropout_p:
         raise ValueError(f"dropout_p is {dropout_p}, and gfxforge's kernels are for inference: they have no dropout")
-    named = {"query": query, "key": key, "value": value}
-    for name, tensor in named.items():
-        if not (is_tensor(tensor) or isinstance(tensor, np.ndarray)) or tensor.ndim < 2:
-            raise ValueError(f"{name} must be an array or a tensor with at least two axes")
-    settings: dict[str, Any] = {"causal": "top_left" if is_causal else None, "scale": scale, "device": device}
+    for name, tensor in (("query", query), ("key", key), ("value", value)):
+        _require_dense(name, tensor, 2)
+    mask, causal = attn_mask, "top_left" if is_causal else None
+    if mask is not None and _is_causal_bias(mask):
+        mask, causal = None, _alignment(mask, query.shape[-2], key.shape[-2], is_causal)
+    settings: dict[str, Any] = {"causal": causal, "scale": scale, "device": device}
     if query.ndim == key.ndim == 4 and query.shape[:2] == key.shape[:2] == value.shape[:-2]:
-        return attention(query, key, value, mask=attn_mask, **settings)
+        return attention(query, key, value, mask=mask, **settings)
 
     rank = max(query.ndim, key.ndim, value.ndim)
-    q, k, v = (tensor[(None,) * (max(rank, 4) - tensor.ndim)] for tensor in named.values())
-    batch = tuple(
-        _common("leading axes", sizes) for sizes in zip(q.shape[:-3], k.shape[:-3], v.shape[:-3], strict=True)
-    )
-    kv_heads = _common("heads", (k.shape[-3], v.shape[-3]))
-    heads = q.shape[-3] if enable_gqa else _common("heads (see enable_gqa)", (q.shape[-3], kv_heads))
-    mask = attn_mask
-    if mask is not None and mask.ndim > 3:
-        mask = _flattened(mask, batch, mask.shape[-3])
+    q, k, v = (tensor[(None,) * (max(rank, 4) - tensor.ndim)] for tensor in (query, key, value))
+    *batch, heads = leading_axes(q.shape, k.shape, v.shape, enable_gqa)
+    k, v = _with_equal_heads(k, v)
+    if mask is not None:
+        _require_dense("attn_mask", mask, 0)
+        mask = _flattened(mask, batch, mask.shape[-3]) if mask.ndim > 3 else mask
+    kv_heads = max(k.shape[-3], v.shape[-3])
     q, k, v = _flattened(q, batch, heads), _flattened(k, batch, kv_heads), _flattened(v, batch, kv_heads)
     out = attention(q, k, v, mask=mask, **settings)
     return out.reshape((*batch, *out.shape[1:])[-rank:])
+
+
+def leading_axes(q: tuple[int, ...], k: tuple[int, ...], v: tuple[int, ...], enable_gqa: bool) -> list[int]:
+    """The result's axes up to its heads, for inputs of these shapes and of equal rank."""
+    batch = [_common("leading axes", sizes) for sizes in zip(q[:-3], k[:-3], v[:-3], strict=True)]
+    heads = q[-3], k[-3], v[-3]
+    if not enable_gqa:
+        return [*batch, _common("heads (see enable_gqa)", heads)]
+    if any(each == 0 or heads[0] % each for each in heads[1:]):
+        raise ValueError(f"the heads of key and of value must each divide those of query: {heads}")
+    return [*batch, heads[0]]
+
+
+def _require_dense(name: str, tensor: Any, axes: int) -> None:
+    if is_tensor(tensor):
+        foreign = not_dense(tensor)
+    else:
+        plain = isinstance(tensor, np.ndarray) and not np.ma.isMaskedArray(tensor)
+        foreign = None if plain else f"a {type(tensor).__name__}"
+    if foreign:
+        raise ValueError(f"{name} must be a NumPy array or a torch tensor, not {foreign}")
+    if tensor.ndim < axes:
+        raise ValueError(f"{name} must be an array or a tensor with at least two axes")
+
+
+def _is_causal_bias(mask: Any) -> bool:
+    module = sys.modules.get("torch.nn.attention.bias")
+    return module is not None and type(mask) is module.CausalBias
+
+
+def _alignment(bias: Any, q_len: int, kv_len: int, is_causal: bool) -> str:
+    """A `CausalBias` only names a mask: its memory is uninitialised."""
+    if is_causal:
+        raise ValueError("attn_mask is a CausalBias, so is_causal must be False")
+    if bias.seq_len_q != q_len or bias.seq_len_kv != kv_len:
+        sizes = f"{bias.seq_len_q} queries and {bias.seq_len_kv} keys"
+        raise ValueError(f"attn_mask is a CausalBias for {sizes}, and there are {q_len} and {kv_len}")
+    return {"UPPER_LEFT": "top_left", "LOWER_RIGHT": "bottom_right"}[bias.variant.name]
+
+
+def _with_equal_heads(k: Any, v: Any) -> tuple[Any, Any]:
+    """The kernels pair each head of K with one of V. A single head is left to broadcast; others are copied."""
+    k_heads, v_heads = k.shape[-3], v.shape[-3]
+    if k_heads == v_heads or k_heads == 1 or v_heads == 1:
+        return k, v
+    heads = math.lcm(int(k_heads), int(v_heads))
+    return _repeated(k, heads // k_heads), _repeated(v, heads // v_heads)
+
+
+def _repeated(tensor: Any, times: int) -> Any:
+    if times == 1:
+        return tensor
+    return tensor.repeat_interleave(times, -3) if is_tensor(tensor) else tensor.repeat(times, -3)
 
 
 def _common(what: str, sizes: tuple[int, ...]) -> int:
@@ -64,7 +109,7 @@ def _common(what: str, sizes: tuple[int, ...]) -> int:
     return others[0] if others else 1
 
 
-def _flattened(tensor: Any, batch: tuple[int, ...], heads: int) -> Any:
+def _flattened(tensor: Any, batch: list[int], heads: int) -> Any:
     shape = (*batch, heads, *tensor.shape[-2:])
     try:
         spread = tensor.expand(shape) if is_tensor(tensor) else np.broadcast_to(tensor, shape)
@@ -75,78 +120,15 @@ def _flattened(tensor: Any, batch: tuple[int, ...], heads: int) -> Any:
     return spread.reshape((math.prod(batch), *shape[-3:]))
 
 
-def _reason_to_decline(torch: Any, tensors: list[Any], dropout_p: float) -> str | None:
-    query, _, value = tensors[:3]
-    if any(
-        type(each) not in (torch.Tensor, torch.nn.Parameter) or each.is_nested or each.is_sparse for each in tensors
-    ):
-        return "an input is no plain tensor"
-    if dropout_p:
-        return "dropout is on"
-    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
-        return "an input needs a gradient"
-    if not query.is_cuda and not (query.is_cpu and os.environ.get("GFXFORGE_DEVICE")):
-        return f"the tensors are on {query.device.type}{' and GFXFORGE_DEVICE is not set' * query.is_cpu}"
-    if query.dtype not in (torch.float16, torch.bfloat16):
-        return f"the inputs are {query.dtype}"
-    if max(query.shape[-1], value.shape[-1]) > BUCKETS[-1][0]:
-        return f"a head has more than {BUCKETS[-1][0]} columns"
-    return None
-
-
-def _routed(torch: Any, original: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(original)
-    def routed(
-        query: Any,
-        key: Any,
-        value: Any,
-        attn_mask: Any = None,
-        dropout_p: float = 0.0,
-        is_causal: bool = False,
-        *,
-        scale: float | None = None,
-        enable_gqa: bool = False,
-    ) -> Any:
-        tensors = [query, key, value] + ([] if attn_mask is None else [attn_mask])
-        if is_tensor(query) and torch.is_autocast_enabled(kind := "cuda" if query.is_cuda else "cpu"):
-            dtype = torch.get_autocast_dtype(kind)  # torch's own casts its inputs, below the function that we replace
-            tensors = [each.to(dtype) if _autocasts(each) else each for each in tensors]
-        if (reason := _reason_to_decline(torch, tensors, dropout_p)) is None:
-            mask = None if attn_mask is None else tensors[3]
-            try:
-                return scaled_dot_product_attention(
-                    tensors[0], tensors[1], tensors[2], mask, 0.0, is_causal, scale, enable_gqa
-                )
-            except ValueError as error:  # nothing was launched, so torch may serve it or say what is wrong
-                reason = str(error)
-        if not compiling() and reason not in _logged and len(_logged) < 100:
-            _logged.add(reason)
-            _log.warning("gfxforge leaves scaled_dot_product_attention to torch where %s", reason)
-        return original(query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
-
-    routed.is_gfxforge = True  # type: ignore[attr-defined]
-    return routed
-
-
-def _autocasts(tensor: Any) -> bool:
-    return is_tensor(tensor) and tensor.is_floating_point() and tensor.element_size() < 8
-
-
 def enable() -> None:
-    """Routes `torch.nn.functional.scaled_dot_product_attention` to our kernels wherever they apply."""
-    import torch
+    """Routes torch's own `scaled_dot_product_attention` to our kernels wherever they apply."""
+    from ..integrations.torch import enable  # imports torch
 
-    if os.environ.get("GFXFORGE_DEVICE"):
-        select_device(None)  # a wrong name should fail here, not quietly hand every call back
-    functional = torch.nn.functional
-    if not hasattr(functional.scaled_dot_product_attention, "is_gfxforge"):
-        functional.scaled_dot_product_attention = _routed(torch, functional.scaled_dot_product_attention)
+    enable()
 
 
 def disable() -> None:
     """Undoes `enable`."""
-    import torch
+    from ..integrations.torch import disable
 
-    functional: Any = torch.nn.functional
-    if hasattr(functional.scaled_dot_product_attention, "is_gfxforge"):
-        functional.scaled_dot_product_attention = functional.scaled_dot_product_attention.__wrapped__
+    disable()

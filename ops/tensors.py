@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,22 +23,53 @@ _BY_NUMPY_NAME = {dtype.numpy: dtype for dtype in DTYPES.values()}
 def signature(value: Any) -> Signature:
     if value is None or type(value) is float:
         return value
+    if not _is_plain(type(value)) and (foreign := _not_memory(value)):
+        return foreign
     if isinstance(value, np.ndarray):
         return value.shape, value.strides, value.dtype, address_of(value) % WIDEST_ACCESS, -1, value.flags.writeable
     try:
-        gpu, negated = value.get_device(), value.is_neg()
-        needs_gradient = value.requires_grad and sys.modules["torch"].is_grad_enabled()
-        return value.shape, value.stride(), value.dtype, value.data_ptr() % WIDEST_ACCESS, gpu, needs_gradient, negated
-    except (AttributeError, RuntimeError):
-        return f"a sparse or nested {type(value).__name__}" if is_tensor(value) else f"a {type(value).__name__}"
+        address, gpu, negated = value.data_ptr(), value.get_device(), value.is_neg()
+        if (address or not value.numel()) and (value.is_cuda or value.is_cpu):
+            needs_gradient = value.requires_grad and sys.modules["torch"].is_grad_enabled()
+            return value.shape, value.stride(), value.dtype, address % WIDEST_ACCESS, gpu, needs_gradient, negated
+    except RuntimeError:
+        pass
+    return not_dense(value) or f"a tensor on {value.device} with no memory that a kernel can read"
 
 
 def index_signature(value: Any) -> Signature:
-    """The same for integers, of which less needs to be known."""
-    try:
-        return value.shape, value.stride(), value.dtype, 0, value.get_device(), False, False
-    except (AttributeError, RuntimeError):
-        return signature(value)
+    """The same for integers, whose alignment does not matter to a plan."""
+    described = signature(value)
+    return (*described[:3], 0, *described[4:]) if type(described) is tuple else described
+
+
+@cache
+def _is_plain(kind: type) -> bool:
+    torch = sys.modules.get("torch")
+    return kind is np.ndarray or (torch is not None and kind in (torch.Tensor, torch.nn.Parameter))
+
+
+def _not_memory(value: Any) -> str | None:
+    """What `value` is, unless it is of a subclass that leaves the meaning of its memory alone."""
+    kind = type(value)
+    if not is_tensor(value):
+        return None if isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value) else f"a {kind.__name__}"
+    if kind.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
+        return not_dense(value) or f"a {kind.__name__}, whose __torch_dispatch__ a kernel would bypass"
+    return not_dense(value)
+
+
+def not_dense(tensor: Any) -> str | None:
+    """What a tensor is, if even torch's dispatcher would not hand it to a kernel as the values that it stands for."""
+    torch, kind = sys.modules["torch"], type(tensor)
+    if tensor.is_nested or tensor.layout != torch.strided:
+        return f"a sparse or nested {kind.__name__}"
+    if kind is torch.Tensor or kind is torch.nn.Parameter or not torch._C._is_torch_function_enabled():
+        return None
+    handler = getattr(kind.__torch_function__, "__func__", kind.__torch_function__)
+    if handler in (torch.Tensor.__torch_function__.__func__, torch._C._disabled_torch_function_impl):
+        return None
+    return f"a {kind.__name__}, whose __torch_function__ a kernel would bypass"
 
 
 def gpu_of(described: Signature) -> int:
@@ -131,10 +163,7 @@ def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def on_host(value: Any) -> Array | None:
-    """The values, if they can be read without asking a GPU."""
-    return host_array(value) if isinstance(value, np.ndarray) or getattr(value, "is_cpu", False) else None
-
-
-def compiling() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_compiling()
+    """The values, if they are in memory that can be read without asking a GPU."""
+    if not (isinstance(value, np.ndarray) or getattr(value, "is_cpu", False)):
+        return None
+    return host_array(value) if type(signature(value)) is tuple else None

@@ -1,29 +1,82 @@
-"""The operations as `torch.library` ops, which is how `torch.compile` and `torch.export` see them.
+"""The operations as `torch.library` ops, which is how `torch.compile`, `torch.export` and dispatch modes see them.
 
-An eager call does not pass through the dispatcher, which would cost as much as the rest of it.
+An eager call does not pass through the dispatcher, which would cost as much as the rest of it. Exported programs store
+the ops' names and arguments, so those must not change.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch._C import DispatchKeySet
+from torch.autograd import forward_ad
 
 from ..kernels.catalogue import spec_named
 from ..kernels.paged import DecodeTuning
-from . import cache, dense, paged
+from . import dense, paged
+from .cache import append_kv as launch_append
+from .cache import dequantize_kv as launch_dequantize
+from .gemm import gemm as launch_gemm
+from .tensors import not_dense
+from .tracing import below_dispatcher
 
-_LIBRARY = torch.library.Library("gfxforge", "DEF")
-# Each optional argument may be a tensor or a number, and travels in one of two lists.
-_TABLES = "Tensor?[] tensors, float[] numbers"
+# Each optional argument may be a tensor or a number, and travels in one of two lists: `tensors` or `numbers`.
 _ABSENT = float("inf")  # no valid number is
 
+_LIBRARY = torch.library.Library("gfxforge", "IMPL")
 
-def _op(schema: str, fake: Callable[..., Any] = lambda *_: None) -> Callable[[Callable[..., Any]], None]:
-    def define(function: Callable[..., Any]) -> None:
-        # The kernel is chosen by the strides, and the fake implementation predicts the result's from them.
-        name = _LIBRARY.define(schema, tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag))
-        _LIBRARY.impl(name, function, "CompositeExplicitAutograd")
-        torch.library.register_fake(f"gfxforge::{name}", fake, lib=_LIBRARY)
+
+def needs_gradient(tensors: Iterable[Tensor]) -> bool:
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+
+
+def _has_tangent(tensors: Iterable[Tensor]) -> bool:
+    return forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(each).tangent is not None for each in tensors)
+
+
+def _tensors(arguments: Iterable[Any]) -> list[Tensor]:
+    flat = (each for given in arguments for each in (given if isinstance(given, list) else [given]))
+    return [each for each in flat if isinstance(each, Tensor)]
+
+
+def _refuse_derivatives(*arguments: Any) -> None:
+    tensors = _tensors(arguments)
+    if needs_gradient(tensors):
+        raise ValueError("an input needs a gradient, and gfxforge's kernels are forward-only; use torch.no_grad()")
+    if _has_tangent(tensors):
+        raise ValueError("an input has a tangent, and gfxforge's kernels have no forward-mode derivative")
+
+
+def custom_op(
+    name: str, *written: str, differentiable: Callable[..., Any] = _refuse_derivatives
+) -> Callable[[Callable[..., Any]], Any]:
+    """Defines `torch.ops.gfxforge.<name>`. `differentiable` is called in its place when a derivative is wanted."""
+
+    def define(function: Callable[..., Any]) -> Any:
+        @wraps(function)
+        def launch(*arguments: Any) -> Any:
+            token = below_dispatcher.set(True)
+            try:
+                return function(*arguments)
+            finally:
+                below_dispatcher.reset(token)
+
+        defined = torch.library.custom_op(f"gfxforge::{name}", launch, mutates_args=written)
+        op = getattr(torch.ops.gfxforge, name).default
+
+        # A graph that was traced without tangents can be called with them, and torch's own kernel here drops them.
+        def autograd(keys: DispatchKeySet, *arguments: Any) -> Any:
+            tensors = _tensors(arguments)
+            if needs_gradient(tensors) or _has_tangent(tensors):
+                return differentiable(*arguments)
+            with torch._C._AutoDispatchBelowAutograd():
+                return op.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+        for key in ("AutogradCPU", "AutogradCUDA"):
+            _LIBRARY.impl(op, torch.compiler.disable(autograd), key, with_keyset=True)
+        return defined
 
     return define
 
@@ -44,53 +97,101 @@ def _name(named: Any) -> str | None:
     return None if named is None else named if isinstance(named, str) else named.name
 
 
-def _refuse_gradients(*tensors: Any) -> None:
-    if torch.is_grad_enabled() and any(getattr(tensor, "requires_grad", False) for tensor in tensors):
-        raise ValueError("an input needs a gradient, and gfxforge's kernels are forward-only; use torch.no_grad()")
+def _spec(name: str | None) -> Any:
+    return name and spec_named(name)
 
 
-def _fake_attention(q: Any, _k: Any, v: Any, *rest: Any) -> tuple[Any, Any]:
+def _refuse_what_is_lost(*inputs: Any) -> None:
+    """torch would drop these on the way to an op, without a word."""
+    if torch.jit.is_tracing():
+        raise ValueError("torch.jit.trace cannot record gfxforge's operations; use torch.export, or enable()")
+    for tensor in _tensors(inputs):
+        if foreign := not_dense(tensor):
+            raise ValueError(f"an input must be a NumPy array or a torch tensor, not {foreign}")
+        if torch._C._are_functorch_transforms_active() and torch._C._functorch.is_batchedtensor(tensor):
+            raise ValueError("an input is batched by torch.vmap, for which gfxforge has no rule; use its batch axis")
+    _refuse_derivatives(*inputs)
+
+
+@custom_op("attention")
+def _attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    tensors: Sequence[Tensor | None],
+    numbers: Sequence[float],
+    causal: str | None,
+    window: Sequence[int],
+    scale: float | None,
+    softcap: float,
+    return_lse: bool,
+    device: str | None,
+    kernel: str | None,
+) -> tuple[Tensor, Tensor]:
+    mask, sinks, slopes, q_lens, kv_lens, *descale = _joined(tensors, numbers)
+    result = dense.attention(
+        *(q, k, v),
+        causal=causal,
+        window=(window[0], window[1]),
+        scale=scale,
+        softcap=softcap,
+        sinks=sinks,
+        alibi_slopes=slopes,
+        mask=mask,
+        q_lens=q_lens,
+        kv_lens=kv_lens,
+        descale=descale,
+        return_lse=return_lse,
+        device=device,
+        kernel=_spec(kernel),
+    )
+    out, lse = result if return_lse else (result, q.new_empty(0, dtype=torch.float32))
+    return out, lse
+
+
+def _fake_attention(q: Tensor, _k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
     shape, with_lse = (*q.shape[:3], v.shape[3]), rest[-3]
     dtype = torch.bfloat16 if q.element_size() == 1 else q.dtype
     out = q.new_empty_strided(shape, dense.output_strides(shape, q.stride()), dtype=dtype)
     return out, q.new_empty((*shape[:3], 1) if with_lse else (0,), dtype=torch.float32)
 
 
-@_op(
-    f"attention(Tensor q, Tensor k, Tensor v, {_TABLES}, str? causal, int[] window, float? scale, float softcap, "
-    "bool return_lse, str? device, str? kernel) -> (Tensor, Tensor)",
-    _fake_attention,
-)
-def _attention(q: Any, k: Any, v: Any, tensors: Any, numbers: Any, *settings: Any) -> tuple[Any, Any]:
-    tables = _joined(tensors, numbers)
-    names = "mask", "sinks", "alibi_slopes", "q_lens", "kv_lens", "causal", "window", "scale", "softcap", "return_lse"
-    given = dict(zip((*names, "device", "kernel"), (*tables[:5], *settings), strict=True))
-    given["kernel"] = given["kernel"] and spec_named(given["kernel"])
-    result = dense.attention(q, k, v, descale=tables[5:], **given)
-    return result if given["return_lse"] else (result, q.new_empty(0, dtype=torch.float32))
+_attention.register_fake(_fake_attention)
 
 
 def attention(q: Any, k: Any, v: Any, tables: Sequence[Any], *settings: Any) -> Any:
     *plain, return_lse, device, kernel = settings
-    _refuse_gradients(q, k, v, *tables)
+    _refuse_what_is_lost(q, k, v, *tables)
     out, lse = torch.ops.gfxforge.attention(q, k, v, *_split(tables), *plain, return_lse, _name(device), _name(kernel))
     return (out, lse) if return_lse else out
 
 
-@_op(
-    f"unified_attention(Tensor q, Tensor k, Tensor v, Tensor(a!) out, Tensor[] batch, {_TABLES}, SymInt max_seqlen_q, "
-    "SymInt max_seqlen_k, float scale, int left, int right, float softcap, bool alibi_sqrt, str? device, str? kernel, "
-    "int[] tuning, int? segments) -> ()"
-)
+@custom_op("unified_attention", "out")
 def _unified_attention(
-    q: Any, k: Any, v: Any, out: Any, batch: Any, tensors: Any, numbers: Any, *settings: Any
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    batch: Sequence[Tensor],
+    tensors: Sequence[Tensor | None],
+    numbers: Sequence[float],
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    scale: float,
+    left: int,
+    right: int,
+    softcap: float,
+    alibi_sqrt: bool,
+    device: str | None,
+    kernel: str | None,
+    tuning: Sequence[int],
+    segments: int | None,
 ) -> None:
-    max_q, max_k, scale, left, right, softcap, alibi_sqrt, device, kernel, tuning, segments = settings
     sinks, slopes, bias, k_descale, v_descale, output_scale = _joined(tensors, numbers)
     starts, lengths, table = batch
     flags = [None if field < 0 else bool(field) for field in tuning[1:]]
     paged.unified_attention(
-        *(q, k, v, out, starts, max_q, lengths, max_k, scale, False, (left, right), table, softcap, None),
+        *(q, k, v, out, starts, max_seqlen_q, lengths, max_seqlen_k, scale, False, (left, right), table, softcap, None),
         *(k_descale, v_descale),
         alibi_slopes=slopes,
         output_scale=output_scale,
@@ -98,7 +199,7 @@ def _unified_attention(
         sinks=sinks,
         use_alibi_sqrt=alibi_sqrt,
         device=device,
-        kernel=spec_named(kernel) if kernel and "_" in kernel else kernel,  # type: ignore[arg-type]
+        kernel=_spec(kernel) if kernel and "_" in kernel else kernel,
         tuning=DecodeTuning(tuning[0] if tuning[0] > 0 else None, *flags) if tuning else None,
         segments=segments,
     )
@@ -114,7 +215,7 @@ def unified_attention(
     tuning: DecodeTuning | None,
     segments: int | None,
 ) -> None:
-    _refuse_gradients(*tensors, *tables)
+    _refuse_what_is_lost(*tensors, *batch, *tables)
     chosen = () if tuning is None else (tuning.waves, tuning.wide_lds, tuning.p_in_registers, tuning.prefetch)
     fields = [-1 if field is None else int(field) for field in chosen]
     indices = [torch.as_tensor(each) for each in batch]
@@ -122,24 +223,48 @@ def unified_attention(
     op(*tensors, indices, *_split(tables), *settings, _name(device), _name(kernel), fields, segments)
 
 
-@_op(
-    f"append_kv(Tensor k, Tensor v, Tensor(a!) k_cache, Tensor(b!) v_cache, Tensor slots, {_TABLES}, str rope, "
-    "str? device) -> ()"
-)
-def _append_kv(k: Any, v: Any, k_cache: Any, v_cache: Any, slots: Any, tensors: Any, numbers: Any, *rest: Any) -> None:
-    names = "positions", "cos", "sin", "k_scale", "v_scale", "rope", "device"
-    cache.append_kv(k, v, k_cache, v_cache, slots, **dict(zip(names, (*_joined(tensors, numbers), *rest), strict=True)))
+@custom_op("append_kv", "k_cache", "v_cache")
+def _append_kv(
+    k: Tensor,
+    v: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    slots: Tensor,
+    tensors: Sequence[Tensor | None],
+    numbers: Sequence[float],
+    rope: str,
+    device: str | None,
+) -> None:
+    tables = dict(zip(("positions", "cos", "sin", "k_scale", "v_scale"), _joined(tensors, numbers), strict=True))
+    launch_append(k, v, k_cache, v_cache, slots, **tables, rope=rope, device=device)
 
 
 def append_kv(tensors: Sequence[Any], slots: Any, tables: Sequence[Any], rope: str, device: Any) -> None:
-    _refuse_gradients(*tensors)
+    _refuse_what_is_lost(*tensors, slots, *tables)
     torch.ops.gfxforge.append_kv(*tensors, torch.as_tensor(slots), *_split(tables), rope, _name(device))
 
 
-@_op(f"dequantize_kv(Tensor cache, Tensor(a!) out, {_TABLES}, str? device) -> ()")
-def _dequantize_kv(stored: Any, out: Any, tensors: Any, numbers: Any, device: str | None) -> None:
-    cache.dequantize_kv(stored, out, *_joined(tensors, numbers), device=device)
+@custom_op("dequantize_kv", "out")
+def _dequantize_kv(
+    cache: Tensor, out: Tensor, tensors: Sequence[Tensor | None], numbers: Sequence[float], device: str | None
+) -> None:
+    launch_dequantize(cache, out, *_joined(tensors, numbers), device=device)
 
 
 def dequantize_kv(stored: Any, out: Any, scale: Any, device: Any) -> None:
+    _refuse_what_is_lost(stored, out, scale)
     torch.ops.gfxforge.dequantize_kv(stored, out, *_split([scale]), _name(device))
+
+
+@custom_op("gemm")
+def _gemm(a: Tensor, b: Tensor, device: str | None, kernel: str | None) -> Tensor:
+    product: Tensor = launch_gemm(a, b, device=device, kernel=_spec(kernel))
+    return product
+
+
+_gemm.register_fake(lambda a, b, *_: a.new_empty((a.shape[0], b.shape[1]), dtype=torch.float32))
+
+
+def gemm(a: Any, b: Any, device: Any, kernel: Any) -> Any:
+    _refuse_what_is_lost(a, b)
+    return torch.ops.gfxforge.gemm(a, b, _name(device), _name(kernel))

@@ -8,7 +8,7 @@ import torch
 from gfxforge.golden.compare import LIMITS
 from gfxforge.golden.verify.release import verify_architecture
 from gfxforge.kernels.catalogue import release_names
-from gfxforge.ops import append_kv, attention, disable, enable, unified_attention
+from gfxforge.ops import append_kv, attention, unified_attention
 from gfxforge.runtime import open_device
 from tests.ops.dense_behaviour import DenseBehaviour
 from tests.ops.paged_behaviour import WAYS, PagedBehaviour
@@ -127,14 +127,10 @@ def test_threads(device):
         list(pool.map(work, range(100, 112)))
 
 
-def test_torch_compile_and_enable(device):
+def test_torch_compile(device):
     q, k, v = normal(3, 2, 4, 100, 64)
-    enable()
-    try:
-        compiled = torch.compile(lambda *x: torch.nn.functional.scaled_dot_product_attention(*x) * 2, fullgraph=True)
-        compiled(q, k, v)
-        before = device.launches
-        assert_right(compiled(q, k, v) / 2, q, k, v)
-        assert device.launches == before + 1
-    finally:
-        disable()
+    compiled = torch.compile(lambda *qkv: attention(*qkv) * 2, fullgraph=True)
+    compiled(q, k, v)
+    before = device.launches
+    assert_right(compiled(q, k, v) / 2, q, k, v)
+    assert device.launches == before + 1

@@ -1,0 +1,207 @@
+"""Which calls of `aten::scaled_dot_product_attention` we serve. The others go to torch's own kernel untouched."""
+
+import logging
+import operator
+import os
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch._guards import CompileContext
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from ...kernels.dense import BUCKETS
+from ...ops.dense import output_strides
+from ...ops.sdpa import leading_axes, scaled_dot_product_attention
+from ...ops.tensors import contiguous_strides
+from ...ops.torch_ops import custom_op, needs_gradient
+
+OP = torch.ops.aten.scaled_dot_product_attention.default
+COMPOSITE = DispatchKey.CompositeImplicitAutograd
+GRAPH_VERSION = "gfxforge1"  # in the keys of torch's compile caches: change it with what we put into a graph
+
+# Any other key means that a tensor is more than its memory, or that a mode or a transform wants to see torch's ops.
+_PLAIN_KEYS = ("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "ADInplaceOrView", "BackendSelect")
+_PLAIN = reduce(operator.or_, (DispatchKeySet(getattr(DispatchKey, key)).raw_repr() for key in _PLAIN_KEYS))
+
+_MOST_REASONS_LOGGED = 100
+_log = logging.getLogger("gfxforge")
+_logged: set[str] = set()
+
+
+def serves_cpu() -> bool:
+    return bool(os.environ.get("GFXFORGE_DEVICE"))
+
+
+def kernel(keys: DispatchKeySet, *arguments: Any, **named: Any) -> Tensor:
+    """What the dispatcher calls in place of autograd."""
+    plain = not keys.raw_repr() & ~_PLAIN
+    if torch.overrides.has_torch_function(arguments):
+        with torch._C.DisableTorchFunction():  # each handler has had its turn
+            return _route(plain, *arguments, **named)
+    return _route(plain, *arguments, **named)
+
+
+def backend_select(keys: DispatchKeySet, *arguments: Any, **named: Any) -> Tensor:
+    """What it calls where autograd is skipped, as in inference mode. This key is one for all devices and layouts."""
+    below = keys.remove(DispatchKey.BackendSelect)
+    if below.highestPriorityTypeId() in (DispatchKey.CPU, DispatchKey.CUDA):
+        return kernel(keys, *arguments, **named)
+    result: Tensor = OP.redispatch(below, *arguments, **named)
+    return result
+
+
+def decomposition(*arguments: Any, **named: Any) -> Tensor:
+    """What torch's tracers call in place of its composite."""
+    if OP.py_kernels.get(COMPOSITE) is not decomposition:  # torch's tables of decompositions outlive `disable`
+        return _torchs_own(*arguments, **named)
+    return _route(False, *arguments, **named)
+
+
+def _route(
+    plain: bool,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
+    try:
+        if not plain and not _being_compiled(tensors):
+            raise ValueError("an input is no plain tensor, or a dispatch mode or a transform is active")
+        _require_servable(tensors, dropout_p)
+        _require_valid(query, key, value, attn_mask, is_causal, enable_gqa)
+        if plain:
+            return _attend(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+        served: Tensor = _compiled(query, key, value, attn_mask, is_causal, scale, enable_gqa)
+        return served
+    except ValueError as error:  # nothing was launched, so torch may serve it or say what is wrong
+        _log_once(str(error))
+    except GuardOnDataDependentSymNode:
+        _log_once("a size in a compiled graph depends on data")
+    return _torchs_own(query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
+
+
+def _torchs_own(*arguments: Any, **named: Any) -> Tensor:
+    result: Tensor = OP._op_dk(COMPOSITE, *arguments, **named)
+    return result
+
+
+def _log_once(reason: str) -> None:
+    if reason not in _logged and len(_logged) < _MOST_REASONS_LOGGED:
+        _logged.add(reason)
+        _log.warning("gfxforge leaves scaled_dot_product_attention to torch where %s", reason)
+
+
+def _being_compiled(tensors: Sequence[Tensor]) -> bool:
+    """By `torch.compile`. An exported program keeps torch's op, so that it runs anywhere."""
+    return (
+        all(type(each) in (FakeTensor, FunctionalTensor) and each.layout == torch.strided for each in tensors)
+        and CompileContext.current_compile_id() is not None
+    )
+
+
+def _require_servable(tensors: Sequence[Tensor], dropout_p: float) -> None:
+    query, _, value, *_ = tensors
+    if dropout_p:
+        raise ValueError("dropout is on")
+    if needs_gradient(tensors):
+        raise ValueError("an input needs a gradient")
+    if not query.is_cuda and not (query.is_cpu and serves_cpu()):
+        unset = " and GFXFORGE_DEVICE is not set" if query.is_cpu else ""
+        raise ValueError(f"the tensors are on {query.device.type}{unset}")
+    if query.dtype not in (torch.float16, torch.bfloat16):
+        raise ValueError(f"the inputs are {query.dtype}")
+    if any(each.ndim < 2 or each.numel() == 0 for each in tensors):
+        raise ValueError("an input is empty or has fewer than two axes")
+    if query.shape[-1] > BUCKETS[-1][0] or value.shape[-1] > BUCKETS[-1][0]:
+        raise ValueError(f"a head has more than {BUCKETS[-1][0]} columns")
+    if _have_a_tangent(tensors):
+        raise ValueError("an input has a tangent")
+
+
+def _have_a_tangent(tensors: Sequence[Tensor]) -> bool:
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(DispatchKey.AutogradFunctionality):
+        return False  # inference mode, or inside another op
+    # A compiled graph enters level 0 without telling `torch.autograd.forward_ad`.
+    return any(not each.is_inference() and torch._unpack_dual(each, 0)[1] is not None for each in tensors)
+
+
+def _require_valid(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, enable_gqa: bool) -> None:
+    """Our own call takes more than torch's does. What any of torch's back ends calls an error is left for it to say."""
+    if not (q.dtype == k.dtype == v.dtype and q.device == k.device == v.device):
+        raise ValueError("query, key and value differ in type or device")
+    if q.shape[-1] != k.shape[-1] or k.shape[-2] != v.shape[-2]:
+        raise ValueError("the shapes of query, key and value do not fit")
+    if enable_gqa and min(q.ndim, k.ndim, v.ndim) < 3:
+        raise ValueError("enable_gqa is set, and an input has no heads")
+    if mask is None:
+        return
+    if is_causal:
+        raise ValueError("both attn_mask and is_causal are set")
+    if mask.dtype not in (torch.bool, torch.float32, q.dtype) or mask.device != q.device:
+        raise ValueError(f"attn_mask is {mask.dtype} on {mask.device}")
+    scores = (*_leading_axes(q, k, k, enable_gqa), q.shape[-2], k.shape[-2])
+    sizes = zip(reversed(mask.shape), reversed(scores), strict=False)
+    if mask.ndim > len(scores) or any(own != 1 and own != size for own, size in sizes):
+        raise ValueError("attn_mask does not broadcast to the scores")
+
+
+def _leading_axes(q: Tensor, k: Tensor, v: Tensor, enable_gqa: bool) -> list[int]:
+    rank = max(q.ndim, k.ndim, v.ndim)
+    q_shape, k_shape, v_shape = ((1,) * (rank - each.ndim) + each.shape for each in (q, k, v))
+    return leading_axes(q_shape, k_shape, v_shape, enable_gqa) if rank > 2 else []
+
+
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None, enable_gqa: bool
+) -> Tensor:
+    out: Tensor = scaled_dot_product_attention(q, k, v, mask, 0.0, is_causal, scale, enable_gqa)
+    return out if _follows_query(out.shape, q) else out.contiguous()
+
+
+def _follows_query(shape: tuple[int, ...], q: Tensor) -> bool:
+    """Whether the result keeps the query's order of axes, as from torch's flash kernels. Else it is contiguous."""
+    return len(shape) == q.ndim == 4 and shape[:2] == q.shape[:2]
+
+
+def _strides(shape: tuple[int, ...], q: Tensor) -> tuple[int, ...]:
+    return output_strides(shape, q.stride()) if _follows_query(shape, q) else contiguous_strides(shape)
+
+
+def _differentiable(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None, enable_gqa: bool
+) -> Tensor:
+    """torch's result, with the strides that a compiled graph expects of ours."""
+    return _restrided(_torchs_own(q, k, v, mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa), q)
+
+
+def _restrided(out: Tensor, q: Tensor) -> Tensor:
+    strides = _strides(out.shape, q)
+    return out if out.stride() == strides else out.new_empty_strided(out.shape, strides).copy_(out)
+
+
+@custom_op("scaled_dot_product_attention", differentiable=_differentiable)
+def _compiled(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None, enable_gqa: bool
+) -> Tensor:
+    """The call in a compiled graph. It decides again when it runs, so no cache holds a verdict on this machine."""
+    return _restrided(_route(True, q, k, v, mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa), q)
+
+
+def _fake(q: Tensor, k: Tensor, v: Tensor, _mask: Any, _is_causal: bool, _scale: Any, enable_gqa: bool) -> Tensor:
+    shape = (*_leading_axes(q, k, v, enable_gqa), q.shape[-2], v.shape[-1])
+    return q.new_empty_strided(shape, _strides(shape, q))
+
+
+_compiled.register_fake(_fake)

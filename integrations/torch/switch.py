@@ -1,0 +1,73 @@
+"""Registers our kernel for `aten::scaled_dot_product_attention` with torch's dispatcher, and takes it out again.
+
+torch implements the op as a composite that picks a back end, and with none it decomposes into matrix products. So the
+op itself is the lowest place that every call passes. `__torch_function__`, autocast, `torch.vmap` and the JIT's tracer
+all come before it.
+"""
+
+import threading
+from contextlib import ExitStack
+
+import torch
+
+from ...runtime import select_device
+from . import sdpa
+
+# ROCm's tensors have CUDA's keys. A kernel under CPU or CUDA itself would stop torch's tracers decomposing the op.
+_KERNELS = {"AutogradCPU": sdpa.kernel, "AutogradCUDA": sdpa.kernel, "BackendSelect": sdpa.backend_select}
+
+_lock = threading.Lock()
+_undo: ExitStack | None = None
+
+
+def enable() -> None:
+    """Routes torch's `scaled_dot_product_attention` to our kernels wherever they apply."""
+    global _undo
+    if sdpa.serves_cpu():
+        select_device(None)  # a wrong name should fail here, not quietly hand every call back
+    with _lock, ExitStack() as undo:
+        if _undo is None:
+            _register(undo)
+            _separate_compiled_code(undo)
+            _undo = undo.pop_all()
+
+
+def disable() -> None:
+    """Undoes `enable`."""
+    global _undo
+    with _lock:
+        if _undo is not None:
+            _undo.close()
+            _undo = None
+
+
+def _register(undo: ExitStack) -> None:
+    op = sdpa.OP
+    keys = (*_KERNELS, "CPU", "CUDA", "Autograd", "CompositeExplicitAutograd")
+    if (
+        any(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key) for key in keys)
+        or sdpa.COMPOSITE in op.py_kernels
+    ):
+        raise ValueError(f"another library has replaced {op.name()}, and enable() would bypass it")
+    library = torch.library.Library("aten", "IMPL")
+    undo.callback(library._destroy)
+    for key, kernel in _KERNELS.items():
+        # Dynamo would try to compile the kernel when an uncompiled frame under `torch.compile` calls it.
+        library.impl(op, torch.compiler.disable(kernel), key, with_keyset=True)
+
+    # Under inference mode, `torch.compile` asks for the op's decomposition without going through the dispatcher.
+    op.py_impl(sdpa.COMPOSITE)(sdpa.decomposition)
+    undo.callback(op._dispatch_cache.clear)
+    undo.callback(op.py_kernels.pop, sdpa.COMPOSITE)
+
+
+def _separate_compiled_code(undo: ExitStack) -> None:
+    """Dynamo's graph is the same with us and without, so neither its guards nor the keys of torch's caches differ."""
+    config = torch.compiler.config
+    tag = f"{config.cache_key_tag}+{sdpa.GRAPH_VERSION}{'-cpu' if sdpa.serves_cpu() else ''}"
+    # Plain assignment holds for this thread alone in newer versions of torch.
+    entry = config._config["cache_key_tag"]  # type: ignore[attr-defined]
+    undo.callback(setattr, entry, "env_value_force", entry.env_value_force)
+    entry.env_value_force = tag
+    undo.callback(torch.compiler.reset)
+    torch.compiler.reset()
