@@ -1,9 +1,11 @@
 """`gfxforge conformance`."""
 
+import io
 import logging
 import os
 import warnings
 from collections import Counter
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
@@ -44,10 +46,13 @@ def conformance(
 
     results = []
     for name in chosen:
-        results.append(result := check(name))
+        with redirect_stdout(io.StringIO()):  # Reformer prints
+            results.append(result := check(name))
         if not as_json:
             print_lines(f"{result.status:<15}{name}: {_summary(result)}")
     tally = Counter(result.status for result in results)
+    if tally[Status.NOT_BUILDABLE] == len(results):
+        raise ValueError(f"nothing was compared. {results[0].model_type} cannot be built: {results[0].detail}")
     if as_json:
         models = [
             asdict(each) | {"error": json_number(each.error), "control": json_number(each.control)} for each in results

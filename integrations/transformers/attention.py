@@ -1,14 +1,17 @@
 """The attention function that Transformers' layers call."""
 
-import sys
 from typing import Any
 
 import torch
 
+from ...kernels.dense import BUCKETS
 from ...ops.dense import attention
 from .keywords import require_harmless
 from .masks import CausalMask
-from .messages import NAME
+from .messages import NAME, warn_once
+from .source import eager_function
+
+_WIDEST_HEAD = max(head_dim for head_dim, _ in BUCKETS)
 
 
 def attention_forward(
@@ -29,21 +32,37 @@ def attention_forward(
     """Takes [batch, heads, tokens, columns], and gives [batch, tokens, heads, columns]."""
     if dropout:
         raise ValueError(f"attention dropout is {dropout}, and gfxforge's kernels have none; call model.eval()")
-    if torch.float32 in (query.dtype, key.dtype, value.dtype):
-        raise ValueError(f'attn_implementation="{NAME}" has no float32 kernels; load the model in float16 or bfloat16')
     if sinks is not None and s_aux is not None:
         raise ValueError("sinks and s_aux are two names for one thing; pass only one")
     require_harmless(others, key.shape[2], attention_mask is not None)
+    if is_causal is None:
+        is_causal = _is_causal(module)
+    if torch.is_autocast_enabled(query.device.type):  # as eager's matrix products would
+        query, key, value = (each.to(torch.get_autocast_dtype(query.device.type)) for each in (query, key, value))
+
+    # Some layers of 16-bit models stay in float32. Nothing says which until they run, so it is too late to refuse.
+    if missing := _missing_kernel(query, value):
+        eager, problem = eager_function(type(module)), f'attn_implementation="{NAME}" has no kernel for {missing}'
+        if eager is None or (attention_mask is None and is_causal):
+            raise ValueError(problem)
+        warn_once(f"{problem}, so {type(module).__name__} runs eager attention")
+        extras = {"softcap": softcap, "s_aux": s_aux, "position_bias": position_bias, "sinks": sinks}
+        others |= {name: each for name, each in extras.items() if each is not None}
+        return eager(module, query, key, value, attention_mask, dropout=0.0, scaling=scaling, **others)[0], None
+
     sinks = s_aux if sinks is None else sinks
     if query.shape[0] == 1 and key.shape[0] > 1:  # learned queries, which the batch shares
         query = query.expand(key.shape[0], -1, -1, -1)
 
     if attention_mask is None:
-        mask, causal = None, query.shape[2] > 1 and (_is_causal(module) if is_causal is None else is_causal)
+        mask, causal = None, query.shape[2] > 1 and is_causal
     elif isinstance(attention_mask, CausalMask) and attention_mask.dense is None:  # once read, it may have been changed
         mask, causal = None, attention_mask.shape[2] > 1
     else:
         mask, causal = attention_mask[..., : key.shape[2]], False
+        if mask.dtype == torch.float16:
+            # Eager adds in float16, where the mask swallows the scores, so a wholly masked row has uniform weights.
+            query = query.masked_fill(mask.amax(-1, keepdim=True) == torch.finfo(mask.dtype).min, 0)
     if position_bias is not None:
         hides = mask is not None and not mask.is_floating_point()
         mask = position_bias.where(mask, float("-inf")) if hides else position_bias + (0 if mask is None else mask)
@@ -58,14 +77,19 @@ def attention_forward(
     return out.transpose(1, 2).contiguous(), None
 
 
+def _missing_kernel(query: Any, value: Any) -> str | None:
+    if query.dtype in (torch.float32, torch.float64):
+        return f"{query.dtype}, only for float16 and bfloat16"
+    if (head_dim := max(query.shape[-1], value.shape[-1])) > _WIDEST_HEAD:
+        return f"a head size of {head_dim}"
+    return None
+
+
 def _is_causal(module: Any) -> bool:
-    """Whether a caller that passes no mask counts on us to be causal, as when SDPA's mask function left it out."""
-    config = getattr(module, "config", None)
-    # A layer that says nothing is bidirectional, as under eager. A caller that is no layer gets SDPA's default.
-    if not getattr(module, "is_causal", config is None) or not getattr(config, "is_causal", True):
+    """Whether a caller that passes no mask counts on us to be causal."""
+    # Transformers' own layers get a mask from us whenever eager would, and eager ignores their flag.
+    if type(module).__module__.startswith("transformers.models."):
         return False
-    # Some of Transformers' encoders set the flag, which eager ignores. A decoder has a cache slot and a causal mask.
-    source = type(module).__module__
-    if source.startswith("transformers.models."):
-        return hasattr(module, "layer_idx") and hasattr(sys.modules[source], "create_causal_mask")
-    return True
+    # Other code may follow SDPA's convention. There a caller that is no layer, and so has no config, is causal.
+    config = getattr(module, "config", None)
+    return bool(getattr(module, "is_causal", config is None) and getattr(config, "is_causal", True))

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from transformers import Cache
 
 from .messages import NAME, warn_once
@@ -34,7 +33,7 @@ def require_harmless(keywords: Mapping[str, Any], keys: int, has_mask: bool) -> 
         if value is None or name in _HARMLESS:
             continue
         if name == "output_attentions":
-            if value and not torch.compiler.is_compiling():
+            if value:
                 warn_once(f'attn_implementation="{NAME}" returns no attention weights. Use "eager" to get them')
         elif name in _IN_THE_MASK:
             if not has_mask and _hides_keys(name, value, keys):

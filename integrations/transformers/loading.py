@@ -12,11 +12,8 @@ from typing import Any, NoReturn
 from torch import nn
 from transformers import PreTrainedModel
 
-from ...kernels.dense import BUCKETS
 from .messages import NAME, warn_once
 from .source import branch_for_special_kernels, calls_back_end
-
-_WIDEST_HEAD = max(head_dim for head_dim, _ in BUCKETS)
 
 
 class UnsupportedModelError(ValueError):
@@ -59,11 +56,8 @@ def check_models_as_they_load() -> None:
 def _check(model: nn.Module) -> None:
     layers = [layer for layer, config in _layers(model, None) if _is_ours(config)]
     for layer in layers:
-        name, head_dim = type(layer).__name__, getattr(layer, "head_dim", None)
         if test := branch_for_special_kernels(type(layer)):
-            _refuse(f"{name} tests `{test}`, and so leaves to a special kernel what it does itself for eager and SDPA")
-        if calls_back_end(type(layer)) and isinstance(head_dim, int) and head_dim > _WIDEST_HEAD:
-            _refuse(f"{name} has a head size of {head_dim}, and the kernels stop at {_WIDEST_HEAD}")
+            _refuse(f"{type(layer).__name__} tests `{test}`, and leaves part of its work to a special kernel")
     own = next((type(layer).__name__ for layer in layers if "Attention" in type(layer).__name__), None)
     if own and not any(calls_back_end(type(layer)) for layer in layers):
         warn_once(f"{own} computes attention itself, so it runs as under eager, without gfxforge's kernels")

@@ -28,7 +28,7 @@ _LEAST_CONTROL = 5 * LIMIT
 
 
 class Status(StrEnum):
-    SERVED = "served"
+    SERVED = "served"  # eager's logits, and our kernels ran in every case
     BYPASSED = "bypassed"  # eager's logits, from the model's own attention or from none
     REFUSED = "refused"
     WRONG = "wrong"
@@ -67,30 +67,32 @@ def check(model_type: str) -> Result:
     except Exception as error:
         return Result(model_type, Status.NOT_BUILDABLE, _describe(error))
 
-    before, errors, stage = device.launches, {}, "loading"
+    errors, counts, stage = {}, [], "loading"
     try:
         model = tiny.build(config, NAME)
         for stage, want in expected.items():
+            before = device.launches
             errors[stage] = _error(CASES[stage](model), want)
+            counts.append(device.launches - before)
     except UnsupportedModelError as error:
         return Result(model_type, Status.REFUSED, str(error))
     except Exception as error:
         return Result(model_type, Status.WRONG, f"{stage} fails: {_describe(error)}")
-    launches, worst = device.launches - before, max(errors, key=errors.__getitem__)
+    worst = max(errors, key=errors.__getitem__)
 
     control = None
     if errors[worst] > LIMIT:
         status, detail = Status.WRONG, f"{worst} differs from eager"
-    elif launches:
+    elif all(counts):
         first = next(iter(expected))
         control = _error(CASES[first](tiny.build(config, _CONTROL)), expected[first])
         telling = control >= _LEAST_CONTROL
         status, detail = (Status.SERVED, "") if telling else (Status.NOT_BUILDABLE, "attention hardly shows in it")
-    elif _could_call_back_end(model):
-        status, detail = Status.NOT_BUILDABLE, "the tiny model never reaches its attention"
+    elif any(counts) or _could_call_back_end(model):
+        status, detail = Status.NOT_BUILDABLE, "a case launches no kernel"
     else:
         status, detail = Status.BYPASSED, "it calls no attention back end"
-    return Result(model_type, status, detail, errors[worst], control, launches, tuple(expected))
+    return Result(model_type, status, detail, errors[worst], control, sum(counts), tuple(expected))
 
 
 def _eager_logits(model: Any) -> dict[str, torch.Tensor]:

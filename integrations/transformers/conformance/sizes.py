@@ -9,7 +9,8 @@ WINDOW = 8  # every sliding window, chunk and budget of keys
 SIZES = {
     r"(.*_)?vocab(_size)?(_base|_per_layer_input)?": VOCABULARY,
     r"hidden_size(_global)?|d_model|n_embd|emb_dim|embedding_(dim|size)|word_embed_proj_dim": 64,
-    r"(in|out)put_embedding_size|(out|backbone)_hidden_size|(ple_)?embed_dim|lru_width|adapter_(in|out)_dim": 64,
+    r"(in|out)put_embedding_size|(out|backbone)_hidden_size|(ple_)?embed_dim|lru_width": 64,
+    r"adapter_(in|out)(_dim|put_size)": 64,
     r"(.*_)?(intermediate_size|ffn_dim|ffn_hidden_size)(_mlp)?": 32,
     r"d_ff|dff|dim_ff|d_inner|n_inner|mlp_dim|feed_forward_size": 32,
     r"(swa_)?num_(key_value|kv)_heads|num_query_groups|linear_num_key_heads|index(er)?_n(um)?_heads": 2,
@@ -39,7 +40,8 @@ _MAMBA = {"mamba_n_heads": 8, "mamba_d_head": 16}
 _EXPERTS = {"n_routed_experts": 2, "n_shared_experts": 1, "num_experts_per_tok": 2}
 _SHARED_KV = {"num_hidden_layers": 4, "layer_types": ["sliding_attention", "full_attention"] * 2}
 _GEMMA4 = _SHARED_KV | {"num_kv_shared_layers": 2, "global_head_dim": 32}
-_DRAFTER = {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0, "num_kv_shared_layers": 4}
+_DRAFTER = _SHARED_KV | {"num_kv_shared_layers": 4, "global_head_dim": 16}
+_NO_LAYER_INPUTS = {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0}
 _LATENT = {"num_attention_heads": 4, "num_key_value_heads": 4, "q_lora_rank": 16, "kv_lora_rank": 16}
 _LATENT |= {"head_dim": 16, "qk_nope_head_dim": 8, "v_head_dim": 16}
 _MROPE = {"rope_type": "default", "rope_theta": 10000.0, "mrope_section": [4, 2, 2]}
@@ -53,14 +55,14 @@ BY_TYPE: dict[str, dict[str, Any]] = {
     "dbrx": {"attn_config": {"kv_n_heads": 2, "rope_theta": 10000.0, "clip_qkv": 8.0}},
     "deepseek_v2": _EXPERTS,
     "deepseek_v4": {"compress_rates": {"compressed_sparse_attention": 4, "heavily_compressed_attention": WINDOW}},
-    "dory": {"n_input_layers": 0, "n_recurrent_layers": 2, "n_output_layers": 0},
+    "dory": {"n_input_layers": 0, "n_recurrent_layers": 2, "n_output_layers": 0, "initializer_range": 1.0},
     "dots1": _EXPERTS | {"layer_types": ["full_attention", "sliding_attention"]},
     "dots3_note_text": {f"swa_{name}": size for name, size in _LATENT.items()} | {"head_dim": 16},
     "gemma3n_text": _SHARED_KV
     | {"num_kv_shared_layers": 2, "intermediate_size": 32, "activation_sparsity_pattern": ...},
-    "gemma4_assistant": {"text_config": _DRAFTER | {"global_head_dim": 16}},
+    "gemma4_assistant": {"text_config": _DRAFTER | _NO_LAYER_INPUTS},
     "gemma4_text": _GEMMA4,
-    "gemma4_unified_assistant": {"text_config": {"num_kv_shared_layers": 4, "global_head_dim": 16}},
+    "gemma4_unified_assistant": {"text_config": _DRAFTER},
     "gemma4_unified_text": _GEMMA4,
     "granitemoehybrid": _MAMBA | {"layer_types": ["linear_attention", "full_attention"]},
     "hunyuan_v1_dense": {"head_dim": 16},
