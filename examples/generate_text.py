@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-import gfxforge.ops.transformers  # noqa: F401 (it registers attn_implementation="gfxforge")
+import gfxforge.integrations.transformers  # noqa: F401 (it registers attn_implementation="gfxforge")
 from gfxforge.runtime import open_device
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -22,7 +22,7 @@ from ..source import calls_back_end
 from . import tiny
 from .cases import CASES
 
-LIMIT = 0.02  # of ‖got - want‖ / ‖want‖ over one token's centred logits
+LIMIT = 0.02  # of `logit_error`
 _CONTROL = "gfxforge_unmasked"
 _LEAST_CONTROL = 5 * LIMIT
 
@@ -72,7 +72,7 @@ def check(model_type: str) -> Result:
         model = tiny.build(config, NAME)
         for stage, want in expected.items():
             before = device.launches
-            errors[stage] = _error(CASES[stage](model), want)
+            errors[stage] = logit_error(CASES[stage](model), want)
             counts.append(device.launches - before)
     except UnsupportedModelError as error:
         return Result(model_type, Status.REFUSED, str(error))
@@ -85,7 +85,7 @@ def check(model_type: str) -> Result:
         status, detail = Status.WRONG, f"{worst} differs from eager"
     elif all(counts):
         first = next(iter(expected))
-        control = _error(CASES[first](tiny.build(config, _CONTROL)), expected[first])
+        control = logit_error(CASES[first](tiny.build(config, _CONTROL)), expected[first])
         telling = control >= _LEAST_CONTROL
         status, detail = (Status.SERVED, "") if telling else (Status.NOT_BUILDABLE, "attention hardly shows in it")
     elif any(counts) or _could_call_back_end(model):
@@ -110,7 +110,8 @@ def _eager_logits(model: Any) -> dict[str, torch.Tensor]:
     return logits
 
 
-def _error(got: torch.Tensor, want: torch.Tensor) -> float:
+def logit_error(got: torch.Tensor, want: torch.Tensor) -> float:
+    """‖got - want‖ / ‖want‖ for the worst token. A shift of all its logits means nothing, so `want` is centred."""
     got, want = got.double(), want.double()
     errors = (got - want).norm(dim=-1) / (want - want.mean(-1, keepdim=True)).norm(dim=-1)
     return float(errors.nan_to_num(math.inf, math.inf).max())
