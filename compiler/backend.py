@@ -1,13 +1,14 @@
 """Compiles LLVM IR to a linked code object, or to PTX for an NVIDIA GPU."""
 
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import Literal
 
 import llvmlite.binding as llvm
 
 from ..hardware.arch import Arch
 from ..toolchain.code_object import CodeObject
+from ..toolchain.forking import delaying_fork, slow_cached_property
 from ..toolchain.llvm import TRIPLE, assemble, disassemble, link
 from .hazards import find_hazards, has_hazards, pad_hazards
 from .high_registers import SELECT, mended, misnamed
@@ -102,16 +103,17 @@ class Compiled:
     binary: bytes = field(repr=False)  # the linked hsaco, or PTX text
     _job: _Job = field(repr=False)
 
-    @cached_property
+    @slow_cached_property
     def llvm(self) -> str:
         """The IR that code generation was given."""
         return str(self._job.module(self._job.machine()))
 
-    @cached_property
+    @slow_cached_property
     def asm(self) -> str:
         return self._job.assembly() if self._job.arch.is_amd else self.binary.decode()
 
 
+@delaying_fork()
 def compile_ir(
     ir: str,
     arch: Arch,

@@ -1,37 +1,100 @@
-"""Runs LLVM in a child process, since it answers a fault of its own by ending the process."""
+"""Runs LLVM in a spawned process, since it answers a fault of its own by ending the process."""
 
+import atexit
 import os
 import pickle
+import signal
+import subprocess
+import sys
 import tempfile
-import threading
-import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ..toolchain.forking import delaying_fork
 
 
+class _Child:
+    """Does one piece of work at a time. It is kept, since starting it costs more than most compilations."""
+
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"],
+            # It needs no BLAS, whose threads take long to start on a large machine.
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "OMP_NUM_THREADS": "1"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+        )
+
+    def run(self, work: Callable[[], bytes]) -> bytes | Exception:
+        assert self.process.stdin
+        assert self.process.stdout
+        start = self._log.tell()
+        try:
+            self.process.stdin.write(pickle.dumps((work, dict(os.environ), Path.cwd())))
+            self.process.stdin.flush()
+            outcome: bytes | Exception = pickle.load(self.process.stdout)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            words = os.pread(self._log.fileno(), 500, start).decode(errors="replace").strip()
+            raise ValueError(f"LLVM failed: {words or 'it crashed'}") from None
+        return outcome
+
+    def close(self) -> None:
+        """In a forked process this only lets go of it, since `Popen` signals nothing that is not its own child."""
+        self.process.kill()
+        with self._log, suppress(BrokenPipeError), self.process:
+            pass
+
+
+_idle: list[_Child] = []
+
+
+@delaying_fork()
 def isolated(work: Callable[[], bytes]) -> bytes:
-    """`work()`, or a ValueError with LLVM's last words. Beside other threads it cannot fork, for fear of deadlock."""
-    if threading.active_count() > 1:
-        return work()
-    with tempfile.TemporaryFile() as result, tempfile.TemporaryFile() as log:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of BLAS's idle threads
-            child = os.fork()
-        if child == 0:
-            try:
-                os.dup2(log.fileno(), 2)
-                try:
-                    pickle.dump(work(), result)
-                except Exception as error:
-                    pickle.dump(error, result)
-                result.flush()
-                os._exit(0)
-            finally:
-                os._exit(1)
-        failed = os.waitpid(child, 0)[1]
-        for file in (result, log):
-            file.seek(0)
-        if failed:
-            raise ValueError(f"LLVM failed: {log.read(500).decode(errors='replace').strip() or 'it crashed'}")
-        outcome: bytes | Exception = pickle.load(result)
+    """`work()`, or a ValueError with LLVM's last words. `work` must pickle."""
+    child = _take()
+    try:
+        outcome = child.run(work)
+    except BaseException:
+        child.close()  # after an interrupt, its answer would be taken for that of the next work
+        raise
+    _idle.append(child)
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
+
+
+def _take() -> _Child:
+    with suppress(IndexError):
+        while (child := _idle.pop()).process.poll() is not None:
+            child.close()
+        return child
+    return _Child()
+
+
+def _serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt ends
+    with os.fdopen(os.dup(1), "wb") as outcomes:
+        os.dup2(2, 1)
+        while sys.stdin.buffer.peek():
+            work, environment, folder = pickle.load(sys.stdin.buffer)
+            os.environ.clear()
+            os.environ.update(environment)
+            os.chdir(folder)
+            try:
+                outcome = work()
+            except Exception as error:
+                outcome = error
+            outcomes.write(pickle.dumps(outcome))
+            outcomes.flush()
+
+
+def _close_idle() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+atexit.register(_close_idle)
+os.register_at_fork(after_in_child=_close_idle)

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..hardware.arch import Arch
+from ..toolchain.forking import delaying_fork
 from .arrays import Array, host_array, layout_of, memory_owner
 from .images import AddressMode, Filter, Sampler, as_texels
 
@@ -43,7 +44,7 @@ class _Resource:
         self.array = array
         owner, known = memory_owner(array), device._placed
         key = use, id(owner), layout_of(array)
-        with device._placing:
+        with delaying_fork(), device._placing:
             if key not in known:
                 value, remove = place()
                 known[key] = _Placed(value, weakref.finalize(owner, lambda: (known.pop(key), remove())))
@@ -63,7 +64,7 @@ class _Resource:
         return self._value_while_open()
 
     def close(self) -> None:
-        with self.device._placing:
+        with delaying_fork(), self.device._placing:
             placed, self._placed = self._placed, None
             if placed is not None:
                 placed.users -= 1

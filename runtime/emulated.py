@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import emulator
 from ..hardware.arch import Arch
+from ..toolchain.forking import delaying_fork
 from .arrays import Array, borrowed, host_array
 from .device import Buffer, Device, Dimensions, Image, Kernel, Module, Placement
 from .images import Sampler
@@ -31,18 +32,18 @@ class EmulatorDevice(Device):
     def load(self, code: bytes | str) -> "EmulatorModule":
         if isinstance(code, str):
             raise ValueError(f"{self} loads the bytes of an hsaco, not text; `gfxforge ptx` translates PTX")
-        with self.lock:
+        with delaying_fork(), self.lock:
             return EmulatorModule(self, self.machine.load(code))
 
     def _place_buffer(self, array: Any) -> Placement:
-        with self.lock:
+        with delaying_fork(), self.lock:
             mapping = self.machine.map(borrowed(host_array(array)))
         return mapping.address, partial(self._between_launches, mapping.close)
 
     def _place_image(self, texels: Array, owner: object, sampler: Sampler | None) -> Placement:
         from ..emulator.images import create_surface, create_texture
 
-        with self.lock:
+        with delaying_fork(), self.lock:
             if sampler is None:
                 image = create_surface(self.machine, borrowed(texels))
             else:
@@ -51,7 +52,7 @@ class EmulatorDevice(Device):
 
     def _between_launches(self, close: Callable[[], object]) -> None:
         """An array's memory is freed right after its mapping is closed, so another thread's launch must end first."""
-        with self.lock:
+        with delaying_fork(), self.lock:
             close()
 
 
@@ -61,7 +62,7 @@ class EmulatorModule(Module):
         self._module = module
 
     def kernel(self, name: str) -> "EmulatorKernel":
-        with self._device.lock:
+        with delaying_fork(), self._device.lock:
             return EmulatorKernel(self._device, self._module.kernel(name))
 
 
@@ -85,7 +86,7 @@ class EmulatorKernel(Kernel):
     ) -> emulator.Counts | None:
         """With `counts`, says what was executed. `workgroups` runs only those flat ids of the grid."""
         values = [self._value(arg) for arg in args]
-        with self._device.lock:
+        with delaying_fork(), self._device.lock:
             executed = self._kernel.launch(grid, block, values, shared_bytes, counts=counts, workgroups=workgroups)
             self._device.launches += 1
         return executed

@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from ..toolchain.forking import delaying_fork
 from ..toolchain.storage import cache_dir, discard_partials, write_atomically
 
 _FOLDER = "objects-v1"  # another layout gets another folder
@@ -23,7 +24,8 @@ def cached(key: Mapping[str, Any], build: Callable[[], bytes]) -> bytes:
     path = cache_dir() / _FOLDER / hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
     if (stored := _read(path)) is not None:
         return stored
-    from filelock import FileLock  # slow to import, and a hit does not need it
+    with delaying_fork():  # an import holds a lock
+        from filelock import FileLock  # slow to import, and a hit does not need it
 
     with ExitStack() as stack:
         try:

@@ -14,6 +14,7 @@ from ..hardware.arch import Arch
 from ..kernels.tiled import TiledSpec
 from ..kernels.tiling import Tiling
 from ..kernels.tuning import parse_tiling
+from ..toolchain.forking import delaying_fork
 from .compatibility import incompatibility, spec_of
 from .device import Device, Kernel
 from .installed import UnusableReleaseWarning, find_installed, installed_releases
@@ -124,7 +125,7 @@ def _warn_incompatible(release: Release) -> None:
 def _from_cache(arch: Arch, spec: Buildable) -> bytes:
     if not type(spec).__module__.startswith(f"{__name__.partition('.')[0]}."):
         # We cannot know every file that someone else's kernel is made from, and a stale object gives wrong numbers.
-        return spec.compile(arch).binary
+        return _compile(arch, spec)
     key = {
         "name": spec.name,
         "spec": dict(spec.fields()),
@@ -133,4 +134,9 @@ def _from_cache(arch: Arch, spec: Buildable) -> bytes:
         "sources": compiler_digest(),
         "toolchain": toolchain_versions(),
     }
-    return cached(key, lambda: spec.compile(arch).binary)
+    return cached(key, lambda: _compile(arch, spec))
+
+
+@delaying_fork()
+def _compile(arch: Arch, spec: Buildable) -> bytes:
+    return spec.compile(arch).binary

@@ -8,6 +8,7 @@ import warnings
 from functools import cache
 
 from ..hardware.arch import get_arch
+from ..toolchain.forking import delaying_fork
 from .device import Device, DeviceUnavailableError
 
 _FALLBACK = "emulator:gfx1100"
@@ -26,7 +27,7 @@ def open_device(name: str) -> Device:
     """`hip:N`, `emulator:<arch>` or `cuda:N`, which means `hip:N` under a ROCm torch. One object for each device."""
     if device := _by_name.get(name):
         return device
-    with _opening:
+    with delaying_fork(), _opening:
         kind, which = _parse(str(name))
         canonical = f"{kind}:{which}"
         if canonical not in _by_name:
@@ -47,7 +48,7 @@ def select_device(device: str | Device | None, *tensors: object) -> Device:
             return open_device(name)
         except ValueError as error:
             raise type(error)(f"GFXFORGE_DEVICE: {error}") from None
-    with _opening:
+    with delaying_fork(), _opening:
         return _default_device()
 
 

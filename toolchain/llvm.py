@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..hardware.arch import Arch
 from . import conda
+from .forking import delaying_fork
 from .storage import cache_dir
 
 TRIPLE = "amdgcn-amd-amdhsa"
@@ -76,6 +77,7 @@ def tools_version() -> str:
     return next(package.version for package in conda.read_lock(LOCK) if package.name == "lld")
 
 
+@delaying_fork()
 def tools_prefix(*, repair: bool = False) -> Path:
     """The conda prefix that holds the tools: `$GFXFORGE_LLVM`, else the cache, where they are installed on need.
 
@@ -101,6 +103,7 @@ def tools_prefix(*, repair: bool = False) -> Path:
     return prefix
 
 
+@delaying_fork()  # a forked child would hold the pipes open
 def _run(tool: str, *arguments: str, stdin: bytes) -> bytes:
     """Everything goes through pipes, so a tool needs no room on any disk."""
     for repair in (False, True):

@@ -9,6 +9,7 @@ from typing import Any
 
 from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedInput, UnexpectedToken, v_args
 
+from ...toolchain.forking import delaying_fork
 from . import constants
 from .syntax import (
     Address,
@@ -45,7 +46,7 @@ def parse(text: str) -> Module:
     code = code_of(text)
     _check_limits(code)
     parser, builder = _parser()
-    with _LOCK:
+    with delaying_fork(), _LOCK:
         builder.line = 1
         try:
             module = parser.parse(code)

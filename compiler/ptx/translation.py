@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from ...hardware.arch import Arch, get_arch
+from ...toolchain.forking import slow_cached_property
 from .contraction import fusable_pairs
 from .source import Source
 from .syntax import PtxError
@@ -33,7 +33,7 @@ class Translation:
     approximate: tuple[str, ...]  # the instructions that meet a bound, and not NVIDIA's bits
     ir: str = field(repr=False)
 
-    @cached_property
+    @slow_cached_property
     def compiled(self) -> "Compiled":
         from ..backend import compile_ir
 

@@ -72,7 +72,7 @@ class GpuDevice(Device):
     @contextmanager
     def staging(self, arrays: Sequence[Array], stream: int) -> Iterator[list[int]]:
         """Holds copies of host arrays, and of all open buffers and images, for one launch. Gives their addresses."""
-        with self._mirroring, self.context.current():
+        with self.context.current(), self._mirroring:  # in this order, a forked child is refused before it waits
             capturing = c_int()
             self.context.driver.call("is_capturing", stream, capturing)
             if capturing.value:

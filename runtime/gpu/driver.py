@@ -1,6 +1,7 @@
 """One GPU's view of a driver library, with every status checked."""
 
 import ctypes
+import os
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -38,6 +39,8 @@ class Driver:
 
     def __init__(self, library: ctypes.CDLL, dialect: Dialect) -> None:
         self.dialect = dialect
+        self.is_inherited = False  # through `fork`, which copies none of the library's threads or GPU mappings
+        _drivers.add(self)
         self._library = library
         self._symbols = {
             key: symbol for key, function in abi.FUNCTIONS.items() if (symbol := getattr(function, dialect.name))
@@ -55,6 +58,8 @@ class Driver:
             raise DriverError(f"the library lacks {lacking}; {self.dialect.oldest} or later is needed") from None
 
     def call(self, key: str, *args: Any) -> None:
+        if self.is_inherited:
+            raise self.fork_error()
         if status := self._functions[key](*args):
             raise self.error(key, status)
 
@@ -72,10 +77,27 @@ class Driver:
         cause = f"{(name.value or b'').decode()} ({(text.value or b'').decode()})" if known else f"status {status}"
         return DriverError(f"{self._symbols[key]} failed with {cause}", status)
 
+    def fork_error(self) -> DeviceUnavailableError:
+        return DeviceUnavailableError(
+            f"{self.dialect.name.upper()} was in use before this process was forked, and cannot be used in the child; "
+            "use multiprocessing's 'spawn' start method"
+        )
+
     def require_device(self, index: int) -> None:
         count = self.get("device_count")
         if index >= count:
             raise DeviceUnavailableError(f"{self.dialect.name.upper()} sees {count} GPU(s), numbered from 0")
+
+
+_drivers: weakref.WeakSet[Driver] = weakref.WeakSet()
+
+
+def _mark_inherited() -> None:
+    for driver in _drivers:
+        driver.is_inherited = True
+
+
+os.register_at_fork(after_in_child=_mark_inherited)
 
 
 @dataclass(frozen=True)
@@ -118,6 +140,8 @@ class Context:
         return handle
 
     def _destroy(self, destroy: str, handle: int) -> None:
+        if self.driver.is_inherited:  # it is the parent's
+            return
         with self.setting_up():
             self.driver.call(destroy, handle)
 

@@ -132,6 +132,8 @@ class GpuKernel(Kernel):
 
     def _enqueue(self, geometry: tuple[Any, ...], stream: int, pack: Callable[..., None], values: list[Any]) -> None:
         device = self._device
+        if self._driver.is_inherited:
+            raise self._driver.fork_error()
         memory, pointers, current, current_out = self._parameters.state
         pack(memory, 0, *values)
         call = (*geometry, c_void_p(stream) if stream else None, pointers, None)

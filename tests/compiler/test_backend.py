@@ -1,6 +1,7 @@
 """From LLVM IR to an object or to PTX."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -75,11 +76,14 @@ def test_nvidia_gets_ptx_that_its_driver_can_compile(capability, target):
     assert ".entry store(" in compiled.asm
 
 
-def test_an_isolated_abort_is_an_error():
+@pytest.mark.parametrize("threaded", [False, True], ids=["alone", "in a thread"])
+def test_an_isolated_abort_is_an_error_and_the_next_compilation_works(threaded):
     ir = """define amdgpu_kernel void @k(ptr %p, float %x) {
       %y = call float @llvm.amdgcn.cvt.f32.fp8(i32 1, i32 0)
       store float %y, ptr %p
       ret void
     }"""
-    with pytest.raises(ValueError, match=r"LLVM failed: .*Cannot select"):
-        compile_ir(ir, get_arch("gfx1030"), isolate=True)
+    arch = get_arch("gfx1030")
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match=r"LLVM failed: .*Cannot select"):
+        list((pool.map if threaded else map)(partial(compile_ir, arch=arch, isolate=True), [ir]))
+    assert compile_ir(IR, arch, isolate=True).binary == compile_ir(IR, arch).binary

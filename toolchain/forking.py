@@ -1,0 +1,83 @@
+"""Keeps `fork` from copying work that another thread is in the middle of, with locks that no one would release.
+
+A fork waits for such work to end. If it has to go ahead, the child refuses that kind of work, and does not hang.
+"""
+
+import concurrent.futures.thread  # noqa: F401
+import functools
+import logging  # noqa: F401
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+_WAIT_SECONDS = 30
+
+
+class ForkError(RuntimeError):
+    """This process was forked in the middle of another thread's work."""
+
+
+class _Thread(threading.local):
+    work: "threading.Lock | None" = None  # held until this thread's outermost `delaying_fork` ends
+
+
+_thread = _Thread()
+_admission = threading.RLock()  # held across a fork, so that no new work starts
+_unfinished: "set[threading.Lock]" = set()
+_stranded = False
+
+
+@contextmanager
+def delaying_fork() -> Iterator[None]:
+    """Makes other threads' forks wait. It nests. Take a lock only inside it: `with delaying_fork(), lock`."""
+    if _stranded:
+        raise ForkError(
+            f"this process was forked while another thread was compiling or launching, and {_WAIT_SECONDS} s of "
+            "waiting did not end that; fork earlier, or use multiprocessing's 'spawn' start method"
+        )
+    if _thread.work is not None:
+        yield
+        return
+    work = threading.Lock()
+    with work:
+        try:
+            with _admission:
+                _thread.work = work
+                _unfinished.add(work)
+            yield
+        finally:
+            _thread.work = None
+            _unfinished.discard(work)
+
+
+if TYPE_CHECKING:
+    slow_cached_property = functools.cached_property
+else:
+
+    class slow_cached_property(functools.cached_property):
+        """Python 3.11's `cached_property` holds one lock for all instances while it computes."""
+
+        def __get__(self, instance, owner=None):
+            with delaying_fork():
+                return super().__get__(instance, owner)
+
+
+def _before_fork() -> None:
+    _admission.acquire()
+    deadline = time.monotonic() + _WAIT_SECONDS
+    for work in _unfinished - {_thread.work}:
+        if work.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            work.release()
+
+
+def _in_child() -> None:
+    global _stranded
+    _stranded = bool(_unfinished - {_thread.work})
+    _admission.release()
+
+
+# The last hook to be registered runs first. Those of the two modules above take locks that the work may need.
+os.register_at_fork(before=_before_fork, after_in_parent=_admission.release, after_in_child=_in_child)
