@@ -14,6 +14,12 @@ locked_python_binary(
     visibility = ["//visibility:public"],
 )
 
+locked_python_binary(
+    name = "write_zip",
+    main = "write_zip.py",
+    visibility = ["//visibility:public"],
+)
+
 python_package(
     name = "worker",
     srcs = ["worker.py"],

@@ -1,7 +1,5 @@
 """A release: a zip of verified objects and their manifest."""
 
-load("@rules_pkg//pkg:providers.bzl", "PackageFilesInfo")
-load("@rules_pkg//pkg:zip.bzl", "pkg_zip")
 load("//hardware:private/platforms.bzl", "arch_row", "arch_transition")
 load("//toolchain:private/hsaco.bzl", "HsacoInfo", "objects_of")
 load("//tools:worker.bzl", "run_tool")
@@ -19,7 +17,7 @@ def _checked_objects(ctx):
         fail("none of the kernels has an object for " + ctx.attr.arch)
     return by_path.values()
 
-def _release_files_impl(ctx):
+def _release_impl(ctx):
     objects = _checked_objects(ctx)
     entries = [each.entry for each in objects]
     manifest = ctx.actions.declare_file(ctx.label.name + "/manifest.json")
@@ -35,18 +33,29 @@ def _release_files_impl(ctx):
         progress_message = "Writing the manifest of %{label}",
     )
     files = {"manifest.json": manifest} | {each.path: each.file for each in objects}
-    return [DefaultInfo(files = depset(files.values())), PackageFilesInfo(dest_src_map = files, attributes = {"mode": "0644"})]
+    run_tool(
+        ctx,
+        ctx.attr._write_zip,
+        [ctx.outputs.out.path] + [word for name, file in files.items() for word in (name, file.path)],
+        worker = False,
+        inputs = files.values(),
+        outputs = [ctx.outputs.out],
+        mnemonic = "ReleaseZip",
+        progress_message = "Zipping %{label}",
+    )
 
-_release_files = rule(
-    _release_files_impl,
+_release = rule(
+    _release_impl,
     attrs = {
         "arch": attr.string(mandatory = True),
         "kernels": attr.label_list(cfg = arch_transition, providers = [HsacoInfo]),
+        "out": attr.output(mandatory = True),
         "_write_manifest": attr.label(cfg = "exec", default = "//tools/actions:write_manifest", executable = True),
+        "_write_zip": attr.label(cfg = "exec", default = "//tools:write_zip", executable = True),
     },
 )
 
-def release(name, arch, kernels, tags = [], **kwargs):
+def release(name, arch, kernels, tags = [], out = None, **kwargs):
     """Builds `<name>.zip`. An object that fails its verification fails the build.
 
     Args:
@@ -54,8 +63,8 @@ def release(name, arch, kernels, tags = [], **kwargs):
       arch: the architecture.
       kernels: `python_kernel` and `ptx_kernels` targets, each of which gives what it has for `arch`; or `hsaco` targets.
       tags: as for any target.
-      **kwargs: passed to pkg_zip.
+      out: another name for the zip.
+      **kwargs: the attributes that every rule has, such as `visibility`.
     """
     arch_row(arch)  # refuses an unknown name
-    _release_files(name = name + ".files", arch = arch, kernels = kernels, tags = ["manual"], visibility = ["//visibility:private"])
-    pkg_zip(name = name, srcs = [name + ".files"], mode = "0755", tags = tags, **kwargs)
+    _release(name = name, arch = arch, kernels = kernels, out = out or name + ".zip", tags = tags, **kwargs)

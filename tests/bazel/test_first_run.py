@@ -1,12 +1,19 @@
-"""What `tools/bazel` puts in the cache appears whole or not at all."""
+"""What `tools/bazel` puts in the cache appears whole or not at all, and comes from nothing that moves."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import pytest
+import rattler
 
-from tests.bazel.workspace import ROOT
+from tests.bazel.workspace import ROOT, host_environment
+from tests.golden.http_server import silent_server
+from tests.toolchain.channel import LIBRARY, serving_channel
 
 _FILL = """
 import errno, sys
@@ -25,9 +32,9 @@ with plain_errors():
 """
 
 
-def start(cache, script=_FILL):
+def start(cache, script=_FILL, python=sys.executable):
     return subprocess.Popen(
-        [sys.executable, "-B", "-c", script],
+        [python, "-B", "-c", script],
         env=os.environ | {"GFXFORGE_CACHE": str(cache), "PYTHONPATH": str(ROOT / "tools")},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -73,3 +80,72 @@ def test_an_unsupported_platform_is_named_before_anything_is_fetched(tmp_path, s
     run = start(tmp_path, f"{pretend}; from bootstrap.launch import main; main(['version'])")
     assert f"this is {system} on {machine}" in run.communicate()[1]
     assert (run.returncode, list(tmp_path.iterdir())) == (2, [])
+
+
+def call(cache, module, expression, **options):
+    """The status, output and errors of printing an expression that uses one of bootstrap's modules."""
+    script = (
+        f"from pathlib import Path; from bootstrap import host, {module}\nwith host.plain_errors(): print({expression})"
+    )
+    run = start(cache, script, **options)
+    out, err = run.communicate()
+    return run.returncode, out.strip(), err
+
+
+def test_every_module_comes_out_of_bazel_with_no_other_program_and_no_registry(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("GFXFORGE_BAZEL_RULES", raising=False)
+    with zipfile.ZipFile(tmp_path / "bazel", "w") as bazel:
+        bazel.writestr("platforms/os/BUILD", "carried")
+    options = Path(call(tmp_path, "rule_sets", "rule_sets.bazelrc(host.cache_dir() / 'bazel')")[1]).read_text()
+    folders = {name: Path(path) for name, path in re.findall(r"--override_module=(\w+)=([^'\n]+)", options)}
+    wanted = re.findall(r'bazel_dep\(name = "(\w+)"', (ROOT / "MODULE.bazel").read_text())
+    assert wanted
+    assert all((folders[name] / "MODULE.bazel").is_file() for name in wanted)
+    assert (folders["platforms"] / "os/BUILD").read_text() == "carried"
+    assert re.findall(r"--registry=(\w+):", options) == ["file"]
+
+
+def test_a_wrapper_in_place_of_bazel_is_named(tmp_path, monkeypatch):
+    monkeypatch.delenv("GFXFORGE_BAZEL_RULES", raising=False)
+    (tmp_path / "bazel").write_text("#!/bin/sh\n")
+    status, _, said = call(tmp_path, "rule_sets", "rule_sets.bazelrc(host.cache_dir() / 'bazel')")
+    assert (status, folders(tmp_path)) == (2, [])
+    assert "is not Bazel's own binary" in said
+
+
+def test_an_index_that_never_answers_is_named(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("PIP_", "PYTHON"))]:
+        monkeypatch.delenv(name)
+    python = shutil.which("python3", path=host_environment()["PATH"])
+    with silent_server() as url:
+        settings = {"INDEX_URL": url, "CONFIG_FILE": os.devnull, "TIMEOUT": "0.2", "RETRIES": "1"}
+        for name, value in (settings | {"DISABLE_PIP_VERSION_CHECK": "1"}).items():
+            monkeypatch.setenv(f"PIP_{name}", value)
+        monkeypatch.setenv("no_proxy", "*")
+        wheels = "install.locked_wheels(host.THIRD_PARTY / 'wheels/rattler.txt')"
+        status, _, said = call(tmp_path, "install", wheels, python=python)
+    assert (status, folders(tmp_path)) == (2, [])
+    assert "timed out" in said
+
+
+def test_apts_words_for_a_silent_mirror_are_explained(tmp_path, monkeypatch):
+    (tmp_path / "apt-get").write_text("#!/bin/sh\necho 'E: Failed to fetch InRelease  Connection failed'; exit 100\n")
+    (tmp_path / "apt-get").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    status, _, said = call(tmp_path, "debian", "debian.unpack('mirror', ['buildbox'], host.cache_dir())")
+    assert status == 2
+    assert "timed out after 30 s" in said
+
+
+def test_an_environment_is_installed_once_and_again_when_a_file_is_gone(tmp_path, monkeypatch):
+    wheels = call(tmp_path, "install", "host.cache_path(host.THIRD_PARTY / 'wheels/rattler.txt')")[1]
+    Path(wheels).symlink_to(Path(rattler.__file__).parents[1])
+    arguments = tmp_path, "install", "install.locked_environment(host.cache_dir() / 'tools.lock')"
+    with serving_channel(monkeypatch) as channel:
+        channel.write_lock(tmp_path / "tools.lock")
+        prefix = call(*arguments)[1]
+        assert call(*arguments) == (0, prefix, "")
+        Path(prefix, "lib/libLLVM.so").unlink()
+        assert call(*arguments)[:2] == (0, prefix)
+    assert Path(prefix, "lib/libLLVM.so").read_bytes() == LIBRARY

@@ -123,7 +123,7 @@ def _fetch_buildbox(folder: Path) -> None:
     if mirror is None:
         raise SetupError("BuildBox, the worker, comes from Debian, and apt has no Debian mirror on this machine")
     say(f"fetching BuildBox from Debian {debian.SUITE}")
-    debian.unpack(mirror, ["buildbox"], folder, with_dependencies=True)
+    debian.unpack(mirror, ["buildbox"], folder)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

@@ -7,9 +7,10 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from .host import run
+from .host import SetupError, run
 
 SUITE = "forky"
+_TIMEOUT_SECONDS = 30
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
@@ -21,7 +22,8 @@ def find_mirror() -> str | None:
     return next((uri for uri in uris if uri.rstrip("/").endswith("/debian")), None)
 
 
-def unpack(mirror: str, packages: Iterable[str], root: Path, *, with_dependencies: bool = False) -> None:
+def unpack(mirror: str, packages: Iterable[str], root: Path) -> None:
+    """With their dependencies."""
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         for folder in ("lists/partial", "archives/partial", "empty"):
@@ -35,12 +37,19 @@ def unpack(mirror: str, packages: Iterable[str], root: Path, *, with_dependencie
             "Dir::State::status": work / "status",
             "Dir::Cache": work,
             "Acquire::Languages": "none",
+            "Acquire::Retries": 1,
+            "Acquire::http::Timeout": _TIMEOUT_SECONDS,
             "APT::Update::Error-Mode": "any",
             "Debug::NoLocking": "true",
         }
         apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
-        run(*apt, "update")
-        fetch = ["install", "--download-only", "--no-install-recommends"] if with_dependencies else ["download"]
-        run(*apt, *fetch, *packages, cwd=work / "archives")
+        try:
+            for command in (["update"], ["install", "--download-only", "--no-install-recommends", *packages]):
+                run(*apt, *command, cwd=work / "archives", env={"LC_ALL": "C"})
+        except SetupError as error:
+            if "Connection failed" not in str(error):  # all that apt says of a silent server
+                raise
+            cause = f"the mirror took the connection, and then closed it or timed out after {_TIMEOUT_SECONDS} s"
+            raise SetupError(f"{error}\n{cause}") from None
         for package in sorted((work / "archives").glob("*.deb")):
             run("dpkg-deb", "--extract", package, root)

@@ -24,9 +24,10 @@ def cache_dir() -> Path:
     return Path(os.environ.get("GFXFORGE_CACHE") or default).absolute()
 
 
-def cache_path(lock: Path) -> Path:
-    """Where what `lock` describes is kept. A changed lock gets a new folder, so checkouts never disturb each other."""
-    return cache_dir() / f"{lock.stem}-{hashlib.sha256(lock.read_bytes()).hexdigest()[:12]}"
+def cache_path(lock: Path, *others: Path) -> Path:
+    """Where what these files describe is kept. A change gets a new folder, so checkouts never disturb each other."""
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in (lock, *others)))
+    return cache_dir() / f"{lock.stem}-{digest.hexdigest()[:12]}"
 
 
 def filled_once(folder: Path, fill: Callable[[Path], None]) -> Path:

@@ -22,7 +22,7 @@ def main(arguments: Sequence[str]) -> None:
         program, *startup = _bazel()
         if list(arguments) == ["--version"]:  # takes no other option
             os.execv(program, [program, *arguments])
-        startup += [f"--bazelrc={path}" for path in (_architecture_configs(), rule_sets.bazelrc()) if path]
+        startup += [f"--bazelrc={path}" for path in (_architecture_configs(), rule_sets.bazelrc(Path(program))) if path]
         if os.environ.get("GFXFORGE_CACHE"):
             startup.append(f"--output_user_root={cache_dir() / 'bazel-output'}")
         os.execv(program, [program, *startup, *arguments])

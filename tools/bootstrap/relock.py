@@ -1,7 +1,6 @@
 """What `tools/relock` does."""
 
 import argparse
-import json
 import runpy
 import tempfile
 import tomllib
@@ -9,8 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from . import debian, rule_sets
-from .host import ROOT, THIRD_PARTY, SetupError, plain_errors, run, say
+from .host import ROOT, THIRD_PARTY, plain_errors, run, say
 from .install import conda, locked_wheels
 
 _TABLES = runpy.run_path(str(THIRD_PARTY / "dependencies.bzl"))
@@ -26,7 +24,7 @@ def main(arguments: Sequence[str]) -> None:
     wheels = kinds.add_parser("wheels", help="every group of wheels, keeping the locked versions that still fit")
     wheels.add_argument("--upgrade", action="store_true", help="take the newest versions instead")
     kinds.add_parser("conda", help="one conda-forge environment").add_argument("name", choices=list(_ENVIRONMENTS))
-    kinds.add_parser("rules", help="accept the rule sets that Debian has now")
+    kinds.add_parser("rules", help="nothing: the rule sets come with Bazel")
     options = parser.parse_args(arguments)
     with plain_errors():
         if options.kind == "wheels":
@@ -35,19 +33,7 @@ def main(arguments: Sequence[str]) -> None:
             row = _ENVIRONMENTS[options.name]
             conda("lock", ROOT / row.get("lock", f"third_party/conda/{options.name}.lock"), *row["specs"])
         else:
-            _relock_rules()
-
-
-def _relock_rules() -> None:
-    mirror = debian.find_mirror()
-    if mirror is None:
-        raise SetupError("apt has no Debian mirror on this machine")
-    lock = json.loads(rule_sets.LOCK.read_text(encoding="utf-8"))
-    with tempfile.TemporaryDirectory() as root:
-        debian.unpack(mirror, [row["deb"] for row in lock.values()], Path(root))
-        for row in lock.values():
-            row["tree_sha256"] = rule_sets.tree_hash(rule_sets.module_folder(Path(root), row))
-    rule_sets.LOCK.write_text(json.dumps(lock, indent=2) + "\n", encoding="utf-8")
+            say("the rule sets come with Bazel, so they have no lock but that of `tools/relock conda bazel`")
 
 
 def _relock_wheels(upgrade: bool) -> None:

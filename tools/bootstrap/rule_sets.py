@@ -1,83 +1,76 @@
-"""Finds rules_python, rules_pkg and what they need: in Debian's packages, or else in the Bazel Central Registry."""
+"""Gives Bazel the modules that it asks for with no download, so that no mirror or registry can move under the build.
+
+Bazel 7 has the Python rules built in and carries a copy of `platforms`. It names its other default modules without
+loading them, in a build that is all Python.
+"""
 
 from __future__ import annotations
 
-import hashlib
-import json
 import os
 import shlex
-from collections.abc import Mapping
+import zipfile
 from pathlib import Path
 
-from . import debian
-from .host import THIRD_PARTY, SetupError, cache_path, filled_once, say
+from .host import ROOT, SetupError, cache_path, filled_once
 
-LOCK = THIRD_PARTY / "debian_rules.json"
 SOURCE_VARIABLE = "GFXFORGE_BAZEL_RULES"
 
-# Named by bazel_tools or rules_python, and never loaded by a build that is all Python.
-_UNUSED_MODULES = ("apple_support", "buildozer", "protobuf", "zlib")
+_PLATFORMS = {
+    "MODULE.bazel": """
+module(name = "platforms")
+use_repo(use_extension("//host:extension.bzl", "host_platform"), "host_platform")
+""",
+    # In place of Bazel's, which needs rules_license.
+    "BUILD": """
+package(default_visibility = ["//visibility:public"])
+constraint_setting(name = "incompatible_setting")
+constraint_value(name = "incompatible", constraint_setting = ":incompatible_setting")
+""",
+}
+_RULES_PYTHON = {
+    "python/BUILD": "",
+    # A file cannot export a built-in provider under its own name.
+    "python/providers.bzl": "info, runtime_info = PyInfo, PyRuntimeInfo",
+    "python/defs.bzl": """
+load("@bazel_tools//tools/python:toolchain.bzl", py_runtime_pair_ = "py_runtime_pair")
+load(":providers.bzl", "info", "runtime_info")
+PyInfo, PyRuntimeInfo, py_runtime_pair = info, runtime_info, py_runtime_pair_
+py_binary, py_library, py_runtime, py_test = native.py_binary, native.py_library, native.py_runtime, native.py_test
+""",
+}
+_UNUSED = ("apple_support", "protobuf", "rules_cc", "rules_java", "rules_license", "rules_proto", "zlib")
+_MODULES: dict[str, dict[str, str]] = {
+    "platforms": _PLATFORMS,
+    "rules_python": _RULES_PYTHON,
+    "buildozer": {"buildozer_binary.bzl": "buildozer_binary = module_extension(lambda ctx: None)"},
+    **{name: {} for name in _UNUSED},
+}
 
-Lock = Mapping[str, Mapping[str, str]]
 
-
-def bazelrc() -> Path | None:
-    """The options that give Bazel Debian's rule sets, or None if it is to use its own registry."""
+def bazelrc(bazel: Path) -> Path | None:
+    """The options that give the program `bazel` those modules, or None if it is to use the Bazel Central Registry."""
     source = os.environ.get(SOURCE_VARIABLE, "").lower()
-    if source not in ("", "debian", "registry"):
-        raise SetupError(f"{SOURCE_VARIABLE} is {source!r}; it may be `debian` or `registry`")
+    if source not in ("", "builtin", "debian", "registry"):  # `debian` is the default's older name
+        raise SetupError(f"{SOURCE_VARIABLE} is {source!r}; it may be `builtin` or `registry`")
     if source == "registry":
         return None
-    folder = cache_path(LOCK)
-    if not folder.is_dir():
-        mirror = debian.find_mirror()
-        if mirror is None:
-            if source == "debian":
-                raise SetupError(f"{SOURCE_VARIABLE} asks for Debian's rule sets, and apt has no Debian mirror")
-            return None
-        filled_once(folder, lambda partial: _install(mirror, partial, folder))
-    return folder / "bazelrc"
+    folder = cache_path(Path(__file__), ROOT / ".bazelversion")
+    return filled_once(folder, lambda partial: _write(bazel, partial, folder)) / "bazelrc"
 
 
-def tree_hash(folder: Path) -> str:
-    """Unlike a package's own hash, this survives a rebuild of the package that changes none of its files."""
-    digest = hashlib.sha256()
-    for path in sorted(folder.rglob("*")):
-        if path.is_symlink() or path.is_file():
-            data = os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
-            digest.update(f"{path.relative_to(folder)}\0{hashlib.sha256(data).hexdigest()}\0".encode())
-    return digest.hexdigest()
-
-
-def module_folder(root: Path, row: Mapping[str, str]) -> Path:
-    return root / "usr/share/bazel" / row["dir"]
-
-
-def check_unpacked(lock: Lock, root: Path) -> None:
-    for row in lock.values():
-        if tree_hash(module_folder(root, row)) != row["tree_sha256"]:
-            raise SetupError(
-                f"{row['deb']} in Debian {debian.SUITE} is no longer the one in {LOCK.name}. Review the change and run "
-                f"`tools/relock rules`, or set {SOURCE_VARIABLE}=registry to use the Bazel Central Registry."
-            )
-
-
-def _install(mirror: str, partial: Path, final: Path) -> None:
-    say(f"fetching Bazel's rule sets from Debian {debian.SUITE}")
-    lock: Lock = json.loads(LOCK.read_text(encoding="utf-8"))
-    debian.unpack(mirror, [row["deb"] for row in lock.values()], partial)
-    check_unpacked(lock, partial)
-    for name in _UNUSED_MODULES:
-        (partial / name).mkdir()
-        (partial / name / "BUILD").touch()
-        (partial / name / "MODULE.bazel").write_text(f'module(name = "{name}")\n', encoding="utf-8")
-    extension = "buildozer_binary = module_extension(lambda ctx: None)\n"
-    (partial / "buildozer/buildozer_binary.bzl").write_text(extension, encoding="utf-8")
+def _write(bazel: Path, partial: Path, final: Path) -> None:
+    try:
+        with zipfile.ZipFile(bazel) as carried:
+            carried.extractall(partial, [name for name in carried.namelist() if name.startswith("platforms/")])
+    except zipfile.BadZipFile:
+        raise SetupError(f"{bazel} is not Bazel's own binary; name that, or set {SOURCE_VARIABLE}=registry") from None
+    for module, files in _MODULES.items():
+        for name, text in ({"BUILD": "", "MODULE.bazel": f'module(name = "{module}")'} | files).items():
+            (partial / module / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / module / name).write_text(text, encoding="utf-8")
 
     # An override answers for every version that is asked for, so the registry can be empty.
     (partial / "registry").mkdir()
-    modules = {name: module_folder(final, row) for name, row in lock.items()}
-    modules.update({name: final / name for name in _UNUSED_MODULES})
     options = [f"--registry={(final / 'registry').as_uri()}", "--lockfile_mode=off"]
-    options += [f"--override_module={name}={path}" for name, path in modules.items()]
+    options += [f"--override_module={module}={final / module}" for module in _MODULES]
     (partial / "bazelrc").write_text("".join(f"common {shlex.quote(option)}\n" for option in options), encoding="utf-8")
