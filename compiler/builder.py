@@ -6,10 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from types import FrameType
+from typing import NoReturn
 
 from ..hardware.arch import Arch, MissingCapabilityError
 from .dtypes import DType, f16, i32, u32
 from .errors import KernelError, kernel_line
+from .objects import Objects
 
 
 class Value:
@@ -75,6 +78,10 @@ class Scope:
     # In a cold branch, the thread's index as a value that LLVM cannot move. See `Builder.pin_to_scope`.
     pinned_thread: Value | None = None
 
+    @property
+    def ended(self) -> str:
+        return f"inside the `when` or loop of line {self.opened_at[1]}, which has ended"
+
 
 @dataclass
 class Allocation:
@@ -86,7 +93,7 @@ class Allocation:
 
 
 class Builder:
-    def __init__(self, arch: Arch, waves: int) -> None:
+    def __init__(self, arch: Arch, waves: int, tracer: FrameType) -> None:
         self.arch = arch
         self.waves = waves
         self.threads = waves * arch.wave_size
@@ -97,7 +104,17 @@ class Builder:
         self.grid_axes: set[str] = set()
         self.allocations: list[Allocation] = []
         self.lds_bytes = 0
+        self.tracer = tracer  # the frame that calls the kernel
+        self.objects = Objects()
+        self.unentered: dict[object, tuple[str, int]] = {}  # each `when` that no `with` has taken yet
+        self._refusal: KernelError | None = None
         self._names = 0
+
+    def refuse(self, message: str, where: tuple[str, int] | None = None) -> NoReturn:
+        """Raises an error that a kernel cannot catch for good, since some of its code would be lost."""
+        error = KernelError(message, where)
+        self._refusal = self._refusal or error
+        raise error
 
     @property
     def lds_top(self) -> int:
@@ -216,13 +233,37 @@ class Builder:
     def scope(self) -> Iterator[None]:
         scope = Scope(kernel_line())
         self.scopes.append(scope)
-        yield
-        self.require_closed(scope)
+        try:
+            yield
+        except BaseException as error:  # if that ends the trace, nobody asks for the refusal
+            self._refusal = self._refusal or _left_by(error, scope)
+            raise
+        self._require_closed(scope)
         self.scopes.pop().open = False
 
-    def require_closed(self, down_to: Scope) -> None:
+    def finish(self) -> None:
+        self._require_closed(self.scopes[0])
+        for where in self.unentered.values():
+            raise KernelError("this `when` has no effect: write `with when(condition):`", where)
+
+    def _require_closed(self, down_to: Scope) -> None:
+        if self._refusal:
+            raise self._refusal
         if self.scopes[-1] is not down_to:
-            raise KernelError("this loop was left by `break` or `return`; use `when`", self.scopes[-1].opened_at)
+            self.refuse("this block was left by `break` or `return`, or never ended", self.scopes[-1].opened_at)
+
+
+def _left_by(error: BaseException, scope: Scope) -> KernelError:
+    if isinstance(error, KernelError):
+        return error
+    if isinstance(error, GeneratorExit):
+        return KernelError(
+            f"the block of line {scope.opened_at[1]} is left by `break`, `return` or an exception while it is traced; "
+            "use `when`, or `repeat_while` to end a loop early"
+        )
+    refusal = KernelError(f"this block is left by {error!r}, whatever its condition", scope.opened_at)
+    refusal.__cause__ = error
+    return refusal
 
 
 _current: ContextVar[Builder] = ContextVar("builder")

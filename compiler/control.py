@@ -1,17 +1,21 @@
 """Branches, loops, and the variables that carry tiles across them."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NoReturn
 
+from .blocks import checked
 from .builder import Value, current, word_type
 from .dtypes import DType, boolean
-from .errors import KernelError
+from .errors import KernelError, kernel_line
 from .layout import SCALAR, Layout
-from .tiles import Operand, Tile, alike, full, grouped, require_type, ungrouped
+from .tiles import Operand, RunTimeValue, Tile, alike, full, grouped, require_type, ungrouped
 
 
-class Variable:
+class Variable(RunTimeValue):
     """A tile that changes in a loop or a branch. Its layout and type are fixed."""
+
+    __slots__ = ("_count", "_nothing", "_scope", "_slots", "dtype", "layout")
 
     def __init__(self, initial: Operand) -> None:
         (tile,) = alike(initial)
@@ -28,7 +32,7 @@ class Variable:
 
     def _declare(self, layout: Layout, dtype: DType) -> None:
         builder = current()
-        self.layout, self.dtype = layout, dtype
+        self.layout, self.dtype, self._scope = layout, dtype, builder.scopes[-1]
         columns = len(layout.columns.offsets)
         filling = max(layout.pack, 32 // dtype.bits if dtype.bits in (8, 16) else 1)
         self._count = filling if columns % filling == 0 else layout.pack
@@ -38,7 +42,12 @@ class Variable:
         builder.allocas += [f"{slot} = alloca {self._nothing.type}{space}" for slot in self._slots]
 
     @property
+    def expired(self) -> bool:
+        return not self._scope.open
+
+    @property
     def value(self) -> Tile:
+        self._require_in_scope()
         builder, stored, pointer = current(), self._nothing, _slot_type()
         loads = [f"load {stored.type}, {pointer} {slot}" for slot in self._slots]
         values = [builder.effect(load, stored.dtype, stored.count) for load in loads]
@@ -46,9 +55,21 @@ class Variable:
 
     @value.setter
     def value(self, new: Operand) -> None:
+        self._require_in_scope()
         builder, tile = current(), full(self.layout, new, self.dtype)
         require_type(tile, self.dtype, "the variable's new value")
         self._store([builder.as_words(value) for value in grouped(tile, self._count)])
+
+    def _use_value(self, *_: object) -> NoReturn:
+        raise KernelError("a Variable is read and assigned through its `.value`")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _use_value
+    __floordiv__ = __mod__ = __lshift__ = __rshift__ = __and__ = __or__ = __xor__ = _use_value
+    __lt__ = __le__ = __gt__ = __ge__ = _use_value
+
+    def _require_in_scope(self) -> None:
+        if self.expired:
+            raise KernelError(f"this Variable was made {self._scope.ended}; make it before that")
 
     def _store(self, values: list[Value]) -> None:
         pointer = _slot_type()
@@ -62,7 +83,16 @@ def _slot_type() -> str:
 def when(condition: Tile, *, rarely: bool = False) -> AbstractContextManager[None]:
     """`with when(condition):` runs its body if a scalar is true. `rarely` moves the body out of the hot path."""
     require_type(condition, boolean, "a condition")
-    return branch(condition.operand(), rarely)
+    unentered = current().unentered
+
+    @contextmanager
+    def block() -> Iterator[None]:
+        unentered.pop(block, None)
+        with checked(repeats=False), branch(condition.operand(), rarely):
+            yield
+
+    unentered[block] = kernel_line()
+    return block()
 
 
 @contextmanager
@@ -82,12 +112,21 @@ def branch(condition: Value, rarely: bool = False) -> Iterator[None]:
 
 def repeat_while(condition: Callable[[], Tile]) -> Iterator[None]:
     """`for _ in repeat_while(lambda: ...):` is a while loop."""
-    with when(condition()):
+    first = condition()
+    require_type(first, boolean, "a condition")
+    with checked(repeats=True), branch(first.operand()):
         yield from _do_while(condition)
 
 
 def loop(start: Operand, stop: Operand, step: int = 1) -> Iterator[Tile]:
     """`for index in loop(start, stop, step):` counts upwards when the kernel runs. `range` unrolls instead."""
+    once = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and start < stop <= start + step
+    with nullcontext() if once else checked(repeats=True):
+        yield from unchecked_loop(start, stop, step)
+
+
+def unchecked_loop(start: Operand, stop: Operand, step: int = 1) -> Iterator[Tile]:
+    """`loop`, for a body that is the compiler's own."""
     first, end = alike(start, stop)
     if not first.dtype.is_integer or first.layout != SCALAR or end.layout != SCALAR:
         raise KernelError("a loop's bounds must be scalar integers")
@@ -106,7 +145,7 @@ def loop(start: Operand, stop: Operand, step: int = 1) -> Iterator[Tile]:
     if isinstance(start, int) and isinstance(stop, int) and start < stop:
         yield from (index.value for _ in _do_while(advance))
     else:
-        with when(first < end):
+        with branch((first < end).operand()):
             yield from (index.value for _ in _do_while(advance))
 
 

@@ -7,10 +7,15 @@ from types import FrameType
 _OURS = (f"{__package__}.", "contextlib")
 
 
+def is_kernels(frame: FrameType) -> bool:
+    """Whether it runs a kernel's code, and not the language's."""
+    return not frame.f_globals.get("__name__", "").startswith(_OURS)
+
+
 def kernel_line() -> tuple[str, int]:
     """The innermost caller that is not part of the language."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_OURS):
+    while frame.f_back and not is_kernels(frame):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -67,7 +68,7 @@ class Kernel:
 
     def trace(self, arch: Arch | str, *, waves: int | None = None, name: str | None = None, **constants: Any) -> Traced:
         waves = self.waves if waves is None else waves
-        builder = Builder(get_arch(arch), waves)
+        builder = Builder(get_arch(arch), waves, sys._getframe())
         symbol = self.function.__name__ if name is None else name
         if not _SYMBOL.fullmatch(symbol) or f"@{symbol}" == LDS_SYMBOL:
             raise ValueError(f"{symbol!r} cannot name a kernel: use letters, digits and underscores")
@@ -77,12 +78,17 @@ class Kernel:
             )
         with building(builder):
             parameters, arguments = self._parameters(builder, constants)
-            self.function(**arguments)
-            builder.require_closed(builder.scopes[0])
+            result = self.function(**arguments)
+            builder.finish()
+        if result is not None:
+            raise KernelError(f"a kernel stores its results, and cannot return {result!r}", self._line())
         return Traced(_module(builder, symbol, parameters), builder.arch, builder.threads, builder.lds_bytes)
 
+    def _line(self) -> tuple[str, int]:
+        return self.function.__code__.co_filename, self.function.__code__.co_firstlineno
+
     def _parameters(self, builder: Builder, constants: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
-        hints, code = get_type_hints(self.function, include_extras=True), self.function.__code__
+        hints = get_type_hints(self.function, include_extras=True)
         declared = inspect.signature(self.function).parameters
         parameters: list[str] = []
         arguments: dict[str, Any] = {}
@@ -101,7 +107,7 @@ class Kernel:
                 arguments[name] = constants.pop(name)
             elif parameter.default is parameter.empty:
                 message = f"`{name}` is neither annotated as an argument of the launch nor given as a constant"
-                raise KernelError(message, (code.co_filename, code.co_firstlineno))
+                raise KernelError(message, self._line())
         if constants:
             raise ValueError(f"{self.function.__name__} has no constant named {min(constants)!r}")
         return parameters, arguments

@@ -2,7 +2,7 @@
 
 from .atoms import Atom, atom_for
 from .builder import current
-from .control import Variable, loop
+from .control import Variable, unchecked_loop
 from .dtypes import DType, bf16, f16, f32
 from .errors import KernelError
 from .lanes import from_half_wave, read_lane, thread_index
@@ -162,7 +162,7 @@ def _from_lds(left: Shared, right: Shared, addend: Tile) -> Tile:
     while count > 1 and count * per_block > _UNROLLED_INSTRUCTIONS:
         count //= 2
     total = Variable(addend)
-    for index in loop(0, blocks // count):
+    for index in unchecked_loop(0, blocks // count):
         total.value = steps(index, count, total.value)
     return total.value
 
@@ -184,7 +184,7 @@ def _lane_by_lane(left: Tile, right: Shared, addend: Tile) -> Tile:
     together = depth.size // run  # neighbours whose runs fill one wide read of the right operand
     first_lane = thread_index() & (current().arch.wave_size - sharing)
     total = Variable(addend)
-    for turn in loop(0, sharing // together):
+    for turn in unchecked_loop(0, sharing // together):
         handed = [read_lane(left, first_lane + (turn * together + lane)).held for lane in range(together)]
         for index in range(len(columns.offsets) // run):
             runs = slice(index * run, (index + 1) * run)

@@ -12,13 +12,25 @@ from .errors import KernelError
 from .functions import minimum
 from .lanes import column_index
 from .layout import SCALAR, Axis, Layout
-from .tiles import Operand, Tile, alike, elementwise, from_words, full, require_type, to_words, ungrouped, where
+from .tiles import (
+    Operand,
+    RunTimeValue,
+    Tile,
+    alike,
+    elementwise,
+    from_words,
+    full,
+    require_type,
+    to_words,
+    ungrouped,
+    where,
+)
 
 WIDEST_ACCESS = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Pointer:
+class Pointer(RunTimeValue):
     """An address in global memory, or a tile of them. Adding integers moves it by elements.
 
     Offsets are 64-bit, except that `u32` offsets are summed in 32 bits, which is cheaper. Together those must stay
@@ -41,6 +53,10 @@ class Pointer:
         if self.element is None:
             raise KernelError("say what this pointer points at first, as in `pointer.of(f16)`")
         return self.element
+
+    @property
+    def expired(self) -> bool:
+        return self.base.expired or (self.near is not None and self.near.expired)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from .blocks import checked
 from .builder import current
-from .control import Variable, loop, when
+from .control import Variable, branch, unchecked_loop
 from .dtypes import DType
 from .errors import KernelError
 from .lanes import row_index
@@ -99,7 +100,7 @@ def prefetched(
     first, end = alike(start, stop)
     if not streams:
         raise KernelError("there is nothing to prefetch")
-    with when(first < end):
+    with checked(repeats=True, reading=[stream.source for stream in streams]), branch((first < end).operand()):
         stages = [_Stage(stream, rows, 1 + asynchronous, first) for stream in streams]
         if asynchronous:
             yield from _double_buffered(stages, first, end, rows)
@@ -114,14 +115,14 @@ def _through_registers(
     early = [stage for stage in stages if stage.source.contiguous]
     for stage in early:
         stage.fetch(start)
-    for first in loop(start, stop, rows):
+    for first in unchecked_loop(start, stop, rows):
         barrier()
         for stage in stages:
             if stage not in early:
                 stage.fetch(first)
             stage.publish()
         barrier()
-        with when(first + rows < stop):
+        with branch((first + rows < stop).operand()):
             for stage in early:
                 stage.fetch(first + rows)
         yield first, [stage.lds for stage in stages]
@@ -137,11 +138,11 @@ def _double_buffered(
     barrier()
     fill(0, start)
     buffer = Variable(0)
-    for first in loop(start, stop, rows):
+    for first in unchecked_loop(start, stop, rows):
         wait_for_copies()
         barrier()
         present = buffer.value
         buffer.value = other = present ^ 1
-        with when(first + rows < stop):
+        with branch((first + rows < stop).operand()):
             fill(other, first + rows)
         yield first, [stage.lds.copy(present) for stage in stages]

@@ -35,7 +35,35 @@ def _operator(symbol: str, swapped: bool = False) -> Callable[["Tile", Operand],
     return lambda one, other: _binary(symbol, other, one) if swapped else _binary(symbol, one, other)
 
 
-class Tile:
+class RunTimeValue:
+    """What only the GPU will know, so that Python cannot decide by it."""
+
+    __slots__ = ()
+
+    @property
+    def expired(self) -> bool:
+        """Whether it was made in a branch or a loop that has ended."""
+        raise NotImplementedError
+
+    def __bool__(self) -> NoReturn:
+        current().refuse(f"{self._unknown()}; use `when`, `where`, `&` or `|`")
+
+    def __index__(self) -> NoReturn:
+        current().refuse(f"{self._unknown()}; use `loop` rather than `range`")
+
+    def __eq__(self, other: object) -> bool:
+        """Python would answer by identity."""
+        if other is not self and isinstance(other, RunTimeValue | int | float):
+            current().refuse(f"{self._unknown()}; compare a Variable's `.value`, or ask if a Pointer is `.given`")
+        return other is self
+
+    __hash__ = object.__hash__
+
+    def _unknown(self) -> str:
+        return f"a {type(self).__name__}'s value is not known until the kernel runs"
+
+
+class Tile(RunTimeValue):
     __slots__ = ("_held", "_scope", "dtype", "layout")
 
     def __init__(self, layout: Layout, dtype: DType, held: list[list[Element]]) -> None:
@@ -52,8 +80,17 @@ class Tile:
     def held(self) -> list[list[Element]]:
         """One thread's elements, in the order of the layout's offsets."""
         if not self._scope.open:
-            raise KernelError("this tile was computed inside a `when` or a loop that has ended; use a Variable")
+            raise KernelError(f"this tile was computed {self._scope.ended}; use a Variable")
         return self._held
+
+    @property
+    def expired(self) -> bool:
+        return not self._scope.open
+
+    def is_same(self, other: "Tile") -> bool:
+        """Whether the two are one value of the IR."""
+        mine, others = ([(value.text, at) for row in tile._held for value, at in row] for tile in (self, other))
+        return (self.layout, self.dtype, mine) == (other.layout, other.dtype, others)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -83,12 +120,6 @@ class Tile:
 
     def __repr__(self) -> str:
         return f"Tile({self.dtype}, {self.shape})"
-
-    def __bool__(self) -> NoReturn:
-        raise KernelError("a tile's value is not known until the kernel runs; use `when`, `where`, `&` or `|`")
-
-    def __index__(self) -> NoReturn:
-        raise KernelError("a tile's value is not known until the kernel runs; use `loop` rather than `range`")
 
     __add__ = __radd__ = _operator("+")
     __mul__ = __rmul__ = _operator("*")
@@ -141,6 +172,8 @@ class Tile:
 
 def full(layout: Layout, number: Operand, dtype: DType = f32) -> Tile:
     """A number, or a smaller tile, repeated."""
+    if isinstance(number, RunTimeValue) and not isinstance(number, Tile):
+        raise KernelError(f"expected a tile or a number, not {type(number).__name__}")
     tile = number if isinstance(number, Tile) else Tile.scalar(constant(number, dtype))
     if layout.broadcast(tile.layout) != layout:
         raise KernelError(f"a tile of shape {tile.shape} does not fit in {layout.shape}")

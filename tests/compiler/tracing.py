@@ -8,8 +8,9 @@ from gfxforge.compiler import language as gl
 from gfxforge.runtime import open_device
 
 
-def launch(kernel, *arguments, arch="gfx1100"):
-    loaded = open_device(f"emulator:{arch}").load(kernel.compile(arch, name="tested").binary).kernel("tested")
+def launch(kernel, *arguments, arch="gfx1100", **constants):
+    binary = kernel.compile(arch, name="tested", **constants).binary
+    loaded = open_device(f"emulator:{arch}").load(binary).kernel("tested")
     loaded.launch(1, loaded.block, list(arguments))
 
 
