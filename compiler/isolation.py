@@ -76,10 +76,10 @@ def _take() -> _Child:
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what an interrupt ends
-    with os.fdopen(os.dup(1), "wb") as outcomes:
+    with os.fdopen(0, "rb") as requests, os.fdopen(os.dup(1), "wb") as outcomes:
         os.dup2(2, 1)
-        while sys.stdin.buffer.peek():
-            work, environment, folder = pickle.load(sys.stdin.buffer)
+        while requests.peek():
+            work, environment, folder = pickle.load(requests)
             os.environ.clear()
             os.environ.update(environment)
             os.chdir(folder)
