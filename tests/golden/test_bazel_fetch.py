@@ -4,7 +4,7 @@ import pytest
 
 from tests.bazel.workspace import Workspace
 from tests.golden.commands import configure, contents, generate, succeed, take_tensors
-from tests.golden.http_server import serving_http
+from tests.golden.http_server import serving_http, silent_server
 from tests.golden.s3_server import CREDENTIALS, serving_s3
 
 # Without a cache, every tensor must come from its URL.
@@ -77,3 +77,10 @@ def test_a_missing_short_or_corrupt_tensor_fails_the_build_by_name(workspace, we
     for words in ("web.tensor0.bin", "web.tensor1.bin", "web.tensor2.bin", "404 Not Found", "Checksum was"):
         assert words in said
     assert set(fetched(workspace)) <= set(web.tensors.values()) - set(bad)
+
+
+def test_a_mirror_that_never_answers_times_out(workspace, web):
+    with silent_server() as url:
+        haste = ("--http_timeout_scaling=0.05", "--http_connector_attempts=1")
+        said = workspace.refusal(*BUILD, *haste, f"--repo_env=GFXFORGE_GOLDEN_MIRROR={url}")
+    assert any(url in line and "timed out" in line for line in said.splitlines()), said
