@@ -56,7 +56,7 @@ def attention(
     window = options.window_pair("window", window)
     scale = None if scale is None else options.number("scale", scale)
     softcap = options.softcap(softcap)
-    if descale is not None and (not isinstance(descale, tuple | list) or len(descale) != 3):
+    if descale is not None and (not isinstance(descale, (tuple, list)) or len(descale) != 3):
         raise ValueError("descale must be three numbers or tensors: (q, k, v)")
     if traced(q):
         from . import torch_ops

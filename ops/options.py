@@ -11,7 +11,7 @@ import numpy as np
 from ..compiler.dtypes import DType
 from ..kernels.arguments import Encoding, Indices, PerHead
 from ..runtime.arrays import is_tensor, type_name
-from .tensors import Signature, View, on_host
+from .tensors import Signature, View, not_dense, on_host
 
 _LARGEST_F32 = float(np.finfo(np.float32).max)
 _SMALLEST_F32 = float(np.finfo(np.float32).smallest_normal)
@@ -74,6 +74,8 @@ def table(name: str, value: Any, like: Any = None) -> Any:
         was_array, value = isinstance(value, np.ndarray), _array(name, value)
         if not was_array and value.dtype.kind in "iu":
             return value.astype(np.float32)
+    elif foreign := not_dense(value):
+        raise ValueError(f"{name} must be a NumPy array or a torch tensor, not {foreign}")
     kind = type_name(value.dtype)
     if kind == "float32" or "float" not in kind:
         return value

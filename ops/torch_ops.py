@@ -4,9 +4,9 @@ An eager call does not pass through the dispatcher, which would cost as much as 
 the ops' names and arguments, so those must not change.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import Any
+from typing import Any, Sequence  # noqa: UP035 - torch 2.6 infers no schema from collections.abc's
 
 import torch
 from torch import Tensor
@@ -82,7 +82,7 @@ def custom_op(
 
 
 def _split(tables: Sequence[Any]) -> tuple[list[Any], list[float]]:
-    plain = [isinstance(table, int | float) for table in tables]
+    plain = [isinstance(table, (int, float)) for table in tables]  # Dynamo 2.6 cannot trace a union
     tensors = [
         None if number or table is None else torch.as_tensor(table) for table, number in zip(tables, plain, strict=True)
     ]

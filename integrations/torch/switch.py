@@ -9,6 +9,7 @@ import threading
 from contextlib import ExitStack
 
 import torch
+import torch._dynamo
 
 from ...runtime import select_device
 from . import sdpa
@@ -69,5 +70,10 @@ def _separate_compiled_code(undo: ExitStack) -> None:
     entry = config._config["cache_key_tag"]  # type: ignore[attr-defined]
     undo.callback(setattr, entry, "env_value_force", entry.env_value_force)
     entry.env_value_force = tag
-    undo.callback(torch.compiler.reset)
-    torch.compiler.reset()
+    undo.callback(_forget_compiled_code)
+    _forget_compiled_code()
+
+
+def _forget_compiled_code() -> None:
+    # After the wider `torch.compiler.reset`, torch 2.6 may free a back end that a compiled function still uses.
+    torch._dynamo.reset_code_caches()

@@ -219,6 +219,15 @@ class EnableBehaviour:
             with judge.launching(0):
                 assert_same(compiled(*judge.qkv()), want)
 
+    @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+    def test_dynamo_predicts_the_strides_on_both_sides_of_the_switch(self, judge, mode):
+        compiled = torch.compile(lambda *qkv: (out := sdpa(*qkv), out.stride()), backend="eager", fullgraph=True)
+        qkv = judge.normal(1, 4, 2, 64).transpose(1, 2), *judge.qkv()[1:]
+        with mode(), sdpa_kernel(SDPBackend.MATH):
+            results = compiled(*qkv), judge.served(compiled, *qkv), compiled(*qkv)
+        assert [predicted for _, predicted in results] == [out.stride() for out, _ in results]
+        assert [out.is_contiguous() for out, _ in results] == [True, False, True]
+
     def test_one_graph_serves_every_length(self, judge):
         compiled = torch.compile(lambda *x: sdpa(*x, enable_gqa=True), backend="aot_eager", dynamic=True)
         with enabled(), judge.launching(2), torch._dynamo.config.patch(error_on_recompile=True):

@@ -16,14 +16,14 @@ def samples(judge, dtype, requires_grad=False):
     (info,) = (each for each in op_db if each.name == "nn.functional.scaled_dot_product_attention")
     torch.manual_seed(0)
     found = list(info.sample_inputs(judge.place, dtype, requires_grad=requires_grad))
-    assert len(found) >= 13
+    assert len(found) >= 25
     return [((each.input, *each.args), each.kwargs) for each in found]
 
 
 def hold_to_torch(judge, calls, run):
     """`run` gives the result of each call. We serve those in 16 bits with no dropout."""
     ours = [inputs[0].dtype in HALVES and not options["dropout_p"] for inputs, options in calls]
-    assert 2 * sum(ours) > len(calls) or calls[0][0][0].dtype not in HALVES
+    assert sum(ours) >= 13 or calls[0][0][0].dtype not in HALVES
     torch.manual_seed(0)
     wanted = run()
     torch.manual_seed(0)
