@@ -7,6 +7,8 @@ import pytest
 
 from tests.bazel.workspace import ROOT, Workspace
 
+RELEASED = ROOT / "tests/released/data"
+
 
 @pytest.fixture(scope="module")
 def module(tmp_path_factory):
@@ -78,3 +80,22 @@ def test_output_groups_and_the_same_bytes_from_another_checkout(module):
     assert b"@llvm.amdgcn.wmma" in made["ll"]
     assert b"v_wmma_f32_16x16x16_f16" in made["s"]
     assert made["hsaco"] == (ROOT / "kernels/gemm_wmma_f16_gfx1100.hsaco").read_bytes()
+
+
+def test_another_module_sees_every_released_label_and_rule(module):
+    labels = set((RELEASED / "labels.txt").read_text().split())
+    packages = " + ".join(sorted({f"@gfxforge{label.partition(':')[0]}:all" for label in labels}))
+    names = ["ALL_ARCHS", "HsacoInfo", "hsaco", "hsaco_group", "ptx_kernels", "python_kernel", "release"]
+    module.write("user/BUILD", f'load("@gfxforge//:defs.bzl", {str(names)[1:-1]})\nfilegroup(name = "user")\n')
+    found = module.bazel("query", f"visible(//user, {packages})").stdout.split()
+    assert labels - {label[label.index("//") :] for label in found} == set()
+
+
+def test_the_released_allowlist_gives_its_objects(module):
+    query = "attr(arch, gfx1032, @@gfxforge~~_repo_rules~user_ptx//:all)"
+    found = module.bazel("query", query, env={"GFXFORGE_PTX_DIR": str(RELEASED)}).stdout.split()
+    assert {label.rpartition(":")[2] for label in found} == {
+        f"image_filters_{entry}_{precision}_gfx1032"
+        for entry in ("brighten", "to_half")
+        for precision in ("exact", "fast")
+    }
