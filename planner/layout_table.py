@@ -1,4 +1,4 @@
-"""The models that can be counted without Transformers. tests/planner/test_layouts.py holds each row to the built model.
+"""The models that can be counted without Transformers. tests/planner/test_sizes.py holds each row to the built model.
 
 The tables are closed: any other model is counted by building it.
 """
@@ -12,15 +12,17 @@ class Layout:
     """How a type of model differs from Llama."""
 
     mlp: Literal["gated", "fused gate", "plain"] = "gated"
+    mlp_key: str = "intermediate_size"  # of its width
     fused_qkv: bool = False
     norms: int = 2  # in a layer
     qk_norm: bool = False
-    experts: bool = False
-    learnt_positions: bool = False
+    experts: tuple[str, ...] = ()  # the keys of EXPERT_SIZES that it reads, which its config must give
+    classic: bool = False  # as GPT-2: the heads split the hidden size, and the MLP is four times it by default
     has_flash_attention: bool = True
     has_sdpa: bool = True
     # What the type takes where its config is silent; 0 where that follows from the other sizes.
     tied: bool = False
+    learnt_positions: int = 0
     kv_heads: int = 0
     head_dim: int = 0
     activation: str = ""
@@ -30,56 +32,46 @@ class Layout:
 
 SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "vocab_size")
 
+_ROUTED = ("num_experts", "num_experts_per_tok")
+_NARROW = (*_ROUTED, "moe_intermediate_size")
+EXPERT_SIZES = (*_NARROW, "shared_expert_intermediate_size")
+
 _GEMMA2 = Layout(norms=4, tied=True, kv_heads=4, head_dim=256)
-_GPT2 = Layout("plain", fused_qkv=True, learnt_positions=True, tied=True, dropout=True)
+_NEOX = Layout("plain", fused_qkv=True, classic=True)
+_GPT2 = replace(_NEOX, mlp_key="n_inner", learnt_positions=1024, tied=True, dropout=True)
 _QWEN2_VL = Layout(kv_heads=8)
 _QWEN3 = Layout(qk_norm=True, kv_heads=32, head_dim=128)
-_QWEN3_MOE = Layout(qk_norm=True, experts=True, kv_heads=4)
+_QWEN3_MOE = Layout(qk_norm=True, experts=_NARROW, kv_heads=4)
 
 LAYOUTS = {
-    **dict.fromkeys(("diffllama", "granite", "olmo"), Layout()),
-    **dict.fromkeys(("olmo2", "olmo3", "hunyuan_v1_dense"), Layout(qk_norm=True)),
-    **dict.fromkeys(("olmoe", "flex_olmo"), Layout(qk_norm=True, experts=True)),
-    **dict.fromkeys(("granitemoe", "granitemoeshared"), Layout(experts=True)),
-    **dict.fromkeys(("mixtral", "phimoe"), Layout(experts=True, kv_heads=8)),
-    **dict.fromkeys(("cwm", "exaone", "iquestcoder", "ministral3", "seed_oss"), Layout(kv_heads=8, head_dim=128)),
+    **dict.fromkeys(("granite", "olmo"), Layout()),
+    **dict.fromkeys(("olmo2", "olmo3"), Layout(qk_norm=True)),
+    **dict.fromkeys(("mixtral", "phimoe"), Layout(experts=_ROUTED, kv_heads=8)),
+    **dict.fromkeys(("ministral3", "seed_oss"), Layout(kv_heads=8, head_dim=128)),
     **dict.fromkeys(("cohere", "cohere2"), Layout(norms=1, tied=True)),
-    **dict.fromkeys(("gpt2", "gpt-sw3"), replace(_GPT2, activation="gelu_new")),
-    "bitnet": Layout(norms=4, kv_heads=5),
-    "bloom": Layout("plain", fused_qkv=True, tied=True, has_flash_attention=False, has_sdpa=False),
+    "bloom": replace(_NEOX, mlp_key="", tied=True, has_flash_attention=False, has_sdpa=False),
     "ernie4_5": Layout(tied=True, kv_heads=2, head_dim=128),
-    "exaone4": Layout(qk_norm=True, kv_heads=32),
     "gemma": Layout(tied=True, kv_heads=16, head_dim=256, sizes=(3072, 28, 16, 24576, 256000)),
     "gemma2": replace(_GEMMA2, has_sdpa=False, sizes=(2304, 26, 8, 9216, 256000)),
     "gemma3_text": replace(_GEMMA2, qk_norm=True, sizes=(2304, 26, 8, 9216, 262208)),
     "glm": Layout("fused gate", kv_heads=2, head_dim=128),
     "glm4": Layout("fused gate", norms=4, kv_heads=2, head_dim=128),
+    "gpt2": replace(_GPT2, activation="gelu_new"),
     "gpt_bigcode": replace(_GPT2, kv_heads=1),
-    "gpt_neox": Layout("plain", fused_qkv=True),
-    "gpt_oss": Layout(experts=True, kv_heads=8, head_dim=64, has_sdpa=False),
-    "granite_swa": Layout(tied=True, kv_heads=4, has_sdpa=False),
-    "granitemoe_swa": Layout(experts=True, has_sdpa=False),
-    "helium": Layout(kv_heads=20, head_dim=128),
-    "hyperclovax": Layout(norms=4),
-    "internlm3": Layout(kv_heads=2),
-    "kolibri1": replace(_QWEN3_MOE, norms=4, head_dim=128),
+    "gpt_neox": _NEOX,
+    "gpt_oss": Layout(experts=_ROUTED, kv_heads=8, head_dim=64, has_sdpa=False),
     "llama": Layout(sizes=(4096, 32, 32, 11008, 32000)),
-    "mellum": replace(_QWEN3_MOE, head_dim=128),
-    "minimax_m2": Layout(qk_norm=True, experts=True, kv_heads=8, head_dim=128),
-    "ministral": Layout(kv_heads=8),
     "mistral": Layout(kv_heads=8, sizes=(4096, 32, 32, 14336, 32000)),
-    "opt": Layout("plain", learnt_positions=True, tied=True),
+    "olmoe": Layout(qk_norm=True, experts=_ROUTED),
+    "opt": Layout("plain", "ffn_dim", classic=True, learnt_positions=2048, tied=True),
     "phi": Layout("plain", norms=1, activation="gelu_new"),
     "phi3": Layout("fused gate", fused_qkv=True),
     "qwen2": Layout(kv_heads=32, sizes=(4096, 32, 32, 22016, 151936)),
-    "qwen2_moe": Layout(experts=True, kv_heads=16),
+    "qwen2_moe": Layout(experts=EXPERT_SIZES, kv_heads=16),
     "qwen3": _QWEN3,
     "qwen3_moe": _QWEN3_MOE,
     "smollm3": Layout(tied=True, kv_heads=4),
-    "solar_open": Layout(experts=True, kv_heads=8, head_dim=128),
-    "stablelm": Layout(kv_heads=32),
     "starcoder2": Layout("plain", tied=True, kv_heads=2),
-    "vaultgemma": replace(_GEMMA2, norms=2, has_sdpa=False),
     # These occur only inside the models below.
     "qwen2_vl_text": _QWEN2_VL,
     "qwen2_5_vl_text": _QWEN2_VL,
@@ -91,18 +83,14 @@ LAYOUTS = {
 
 # Models whose towers are close to plain transformers, each with the default type of its language model.
 MULTIMODAL = {
-    **dict.fromkeys(("llava", "llava_next", "llava_next_video", "vipllava", "idefics3", "smolvlm"), "llama"),
-    **dict.fromkeys(("aya_vision", "cohere2_vision"), "cohere2"),
-    **dict.fromkeys(("gemma3", "shieldgemma2"), "gemma3_text"),
+    **dict.fromkeys(("llava", "llava_next", "idefics3", "smolvlm"), "llama"),
     **dict.fromkeys(("qwen2_5_omni", "qwen2_5_omni_thinker"), "qwen2_5_omni_text"),
     **dict.fromkeys(("qwen3_omni_moe", "qwen3_omni_moe_thinker"), "qwen3_omni_moe_text"),
     **{name: f"{name}_text" for name in ("qwen2_vl", "qwen2_5_vl", "qwen3_vl", "qwen3_vl_moe")},
-    **dict.fromkeys(("got_ocr2", "internvl", "llava_onevision", "video_llama_3"), "qwen2"),
-    "llava_onevision1_5": "qwen3",
-    "mistral3": "mistral",
+    "gemma3": "gemma3_text",
     "paligemma": "gemma",
-    "qianfan_ocr": "qwen3",
 }
+TIED_BY_TEXT_CONFIG = ("llava", "qwen2_vl", "qwen2_5_vl")  # the others heed only their own tie_word_embeddings
 
 # With any other value, each of these makes a model that no row describes.
 ONLY_VALUES = {
@@ -110,15 +98,12 @@ ONLY_VALUES = {
     "decoder_sparse_step": 1,
     "mlp_only_layers": [],
     "per_layer_config": {},
-    "shared_intermediate_size": 0,
 }
 
 OTHER_NAMES = {
     "hidden_size": ("n_embd", "n_embed", "d_model"),
     "num_hidden_layers": ("n_layer", "n_layers", "num_layers", "depth", "encoder_layers"),
     "num_attention_heads": ("n_head", "n_heads"),
-    "num_key_value_heads": ("num_kv_heads",),
-    "intermediate_size": ("n_inner", "ffn_dim", "ffn_hidden_size"),
     "max_position_embeddings": ("n_positions",),
     "num_experts": ("num_local_experts", "n_routed_experts"),
 }

@@ -36,10 +36,12 @@ def count_built(values: Mapping[str, Any]) -> ModelShape:
         is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         loader = transformers.AutoModelForCausalLM if is_causal else _multimodal_loader(config)
         notes = ["only its decoder is loaded"] if getattr(config, "is_encoder_decoder", False) else []
+        # Transformers makes up towers for a file that describes none.
+        is_text_only = bool(language.path and not language.towers and len(config.sub_configs) > 1)
+        if is_text_only and "tie_word_embeddings" in language.values.keys() - language.parent.keys():
+            config.tie_word_embeddings = language.values["tie_word_embeddings"]
         with torch.device("meta"):
             model = loader.from_config(config, trust_remote_code=False, attn_implementation="eager")
-        # Transformers makes up towers for a file that describes none.
-        is_text_only = language.path and not language.towers and len(config.sub_configs) > 1
         shape = read_shape(model, with_towers=not is_text_only)
     if defaults := _defaulted(config.get_text_config(decoder=True), {**language.parent, **language.values}):
         notes.append(f"the model type's defaults stand in for the missing {', '.join(defaults)}")

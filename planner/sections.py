@@ -27,4 +27,7 @@ def find_language_model(config: Mapping[str, Any]) -> LanguageModel:
 
 
 def _is_tower(key: str, value: object) -> bool:
-    return isinstance(value, Mapping) and key.endswith("_config") and key != "generation_config"
+    """Tools add sections too, such as transformers.js_config. Theirs hold neither a model_type nor a size."""
+    if not isinstance(value, Mapping) or not key.endswith("_config") or key == "generation_config":
+        return False
+    return not value or "model_type" in value or any(type(each) is int for each in value.values())

@@ -99,6 +99,8 @@ def test_a_bad_file_names_the_cause(tmp_path, contents, cause):
     [
         (QWEN | {"model_type": "ernie4_5_moe"}, "'ernie4_5_moe' is not one of the built-in layouts"),
         (MODELS["Small MoE"] | {"mlp_only_layers": [0, 1]}, "has its mlp_only_layers"),
+        (MODELS["Small MoE"] | {"num_experts": None}, "has no num_experts"),
+        (MODELS["Small MoE"] | {"num_local_experts": 8}, "num_experts and num_local_experts differ"),
         ({"model_type": "novel", "text_config": QWEN, "audio_config": {}}, "has its audio_config"),
         ({"model_type": "llava", "text_config": QWEN, "vision_config": {}}, "vision_config does not give its size"),
         ({"model_type": "bart", "is_encoder_decoder": True}, "encoder-decoder"),
@@ -119,3 +121,8 @@ def test_an_unknown_layout_is_planned_from_its_widths_if_its_size_is_given():
 def test_a_language_model_under_thinker_config_is_read(outer):
     shape = read_model_config(outer | {"thinker_config": {"text_config": QWEN}})
     assert shape.params == pytest.approx(1.544e9, rel=0.001)
+
+
+def test_a_section_that_a_tool_added_is_no_part_of_the_model():
+    added = {"transformers.js_config": {"kv_cache_dtype": {"q4f16": "float16"}}, "generation_config": {"top_k": 5}}
+    assert read_model_config(QWEN | added) == read_model_config(QWEN)
