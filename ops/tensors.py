@@ -23,7 +23,8 @@ _BY_NUMPY_NAME = {dtype.numpy: dtype for dtype in DTYPES.values()}
 def signature(value: Any) -> Signature:
     if value is None or type(value) is float:
         return value
-    if not _is_plain(type(value)) and (foreign := _not_memory(value)):
+    kind: type = type(value)
+    if not _is_plain(kind) and (foreign := _not_memory(value)):
         return foreign
     if isinstance(value, np.ndarray):
         return value.shape, value.strides, value.dtype, address_of(value) % WIDEST_ACCESS, -1, value.flags.writeable

@@ -103,7 +103,7 @@ def _spec(name: str | None) -> Any:
 
 def _refuse_what_is_lost(*inputs: Any) -> None:
     """torch would drop these on the way to an op, without a word."""
-    if torch.jit.is_tracing():
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         raise ValueError("torch.jit.trace cannot record gfxforge's operations; use torch.export, or enable()")
     for tensor in _tensors(inputs):
         if foreign := not_dense(tensor):

@@ -1,5 +1,6 @@
 """The attention function that Transformers' layers call."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,10 +43,11 @@ def attention_forward(
 
     # Some layers of 16-bit models stay in float32. Nothing says which until they run, so it is too late to refuse.
     if missing := _missing_kernel(query, value):
-        eager, problem = eager_function(type(module)), f'attn_implementation="{NAME}" has no kernel for {missing}'
+        layer: type = type(module)
+        eager, problem = eager_function(layer), f'attn_implementation="{NAME}" has no kernel for {missing}'
         if eager is None or (attention_mask is None and is_causal):
             raise ValueError(problem)
-        warn_once(f"{problem}, so {type(module).__name__} runs eager attention")
+        warn_once(f"{problem}, so {layer.__name__} runs eager attention")
         extras = {"softcap": softcap, "s_aux": s_aux, "position_bias": position_bias, "sinks": sinks}
         others |= {name: each for name, each in extras.items() if each is not None}
         return eager(module, query, key, value, attention_mask, dropout=0.0, scaling=scaling, **others)[0], None
@@ -67,13 +69,13 @@ def attention_forward(
         hides = mask is not None and not mask.is_floating_point()
         mask = position_bias.where(mask, float("-inf")) if hides else position_bias + (0 if mask is None else mask)
 
-    options = {"causal": "top_left" if causal else None, "scale": scaling, "softcap": softcap or 0.0, "mask": mask}
+    attend = partial(attention, causal="top_left" if causal else None, scale=scaling, softcap=softcap or 0.0, mask=mask)
     if getattr(sinks, "ndim", 0) == 4:
         # A sink for each query, [B, H, Sq, 1]. The kernels take one for each head, so apply its share of the sum here.
-        out, lse = attention(query, key, value, return_lse=True, **options)
+        out, lse = attend(query, key, value, return_lse=True)
         out = (out * (lse - sinks).sigmoid().masked_fill(lse.isneginf(), 0)).to(out.dtype)
     else:
-        out = attention(query, key, value, sinks=sinks, **options)
+        out = attend(query, key, value, sinks=sinks)
     return out.transpose(1, 2).contiguous(), None
 
 

@@ -54,12 +54,12 @@ def check_models_as_they_load() -> None:
 
 
 def _check(model: nn.Module) -> None:
-    layers = [layer for layer, config in _layers(model, None) if _is_ours(config)]
+    layers: list[type] = [type(layer) for layer, config in _layers(model, None) if _is_ours(config)]
     for layer in layers:
-        if test := branch_for_special_kernels(type(layer)):
-            _refuse(f"{type(layer).__name__} tests `{test}`, and leaves part of its work to a special kernel")
-    own = next((type(layer).__name__ for layer in layers if "Attention" in type(layer).__name__), None)
-    if own and not any(calls_back_end(type(layer)) for layer in layers):
+        if test := branch_for_special_kernels(layer):
+            _refuse(f"{layer.__name__} tests `{test}`, and leaves part of its work to a special kernel")
+    own = next((layer.__name__ for layer in layers if "Attention" in layer.__name__), None)
+    if own and not any(map(calls_back_end, layers)):
         warn_once(f"{own} computes attention itself, so it runs as under eager, without gfxforge's kernels")
 
 

@@ -119,7 +119,7 @@ def logit_error(got: torch.Tensor, want: torch.Tensor) -> float:
 
 def _could_call_back_end(model: Any) -> bool:
     """Whether any attention layer in its file does, including those that the tiny config left out."""
-    classes = inspect.getmembers(sys.modules[type(model).__module__], inspect.isclass)
+    classes: list[tuple[str, type]] = inspect.getmembers(sys.modules[type(model).__module__], inspect.isclass)
     return any(calls_back_end(each) for _, each in classes)
 
 

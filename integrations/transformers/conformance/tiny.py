@@ -63,7 +63,8 @@ def _fewer_layers(settings: dict[str, Any]) -> dict[str, Any]:
     kinds = [repr(layer) for layer in zip(*lists.values(), strict=False)]
     kept = sorted({kinds.index(kind) for kind in kinds})[:6]
     kept = kept if len(kept) > 1 else [0, 1]
-    changes = dict.fromkeys(depths, len(kept)) | {name: [value[i] for i in kept] for name, value in lists.items()}
+    changes: dict[str, Any] = dict.fromkeys(depths, len(kept))
+    changes |= {name: [value[i] for i in kept] for name, value in lists.items()}
     if "use_sliding_window" in settings and set(settings.get("layer_types") or ()) == {"full_attention"}:
         changes["layer_types"] = ...  # derived again, now that the window is on
     return changes
