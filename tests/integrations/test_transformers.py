@@ -27,6 +27,7 @@ SAMPLE = {
     "gpt_oss": Status.SERVED,  # s_aux
     "inkling2_text": Status.SERVED,  # sinks for each query, a bias, and a layer in float32
     "deepseek_v32": Status.SERVED,  # adds its sparse indices to our mask
+    "kolibri1_1": Status.SERVED,  # makes its own mask, from the keys that it selects
     "gemma4_assistant": Status.SERVED,  # passes no mask to a layer flagged causal
     "bloom": Status.BYPASSED,
     "xglm": Status.BYPASSED,

@@ -68,6 +68,9 @@ BY_TYPE: dict[str, dict[str, Any]] = {
     "hunyuan_v1_dense": {"head_dim": 16},
     "hunyuan_v1_moe": {"head_dim": 16},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    # Its indexed layer rounds keys and values to 4 bits. It comes first, so that no rounding of ours can change one.
+    "kolibri1_1": {"num_hidden_layers": 2, "layer_types": ["indexed_attention", "sliding_attention"]}
+    | {"kv_source_layers": ..., "index_num_local_tokens": 2, "index_num_sink_tokens": 1},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "mamba2": {"num_heads": 8},
     "minimax_m3_vl_text": {"layer_types": ["full_attention", "indexed_attention"]},
