@@ -55,7 +55,7 @@ def _direct(root: Path, file: Path, providers: Mapping[str, str]) -> tuple[set[P
     needs |= {providers[top] for module in modules if (top := module.partition(".")[0]) in providers}
     needs |= {name.lower() for name in _VARIABLE.findall(text)}
     folders = [*_FOLDER.findall(" ".join([text, *modules])), file.parts[1]]
-    needs |= {folder for folder in folders if (root / folder / "__init__.py").is_file()}
+    needs |= {folder for folder in folders if (root / folder / "py.typed").is_file()}
     return {helper for helper in helpers if (root / helper).is_file()}, needs
 
 

@@ -1,1 +1,0 @@
-"""Kernel sources, their specs, and the choice among them."""
