@@ -43,7 +43,7 @@ def count_layout(config: Mapping[str, Any]) -> ModelShape:
     if layout is None:
         raise UnknownModelError(f"model_type {model_type!r} is not one of the built-in layouts")
     fixed = ONLY_VALUES | {"word_embed_proj_dim": values.get("hidden_size")}
-    odd = [key for key, value in fixed.items() if values.get(key) not in (None, value)]
+    odd = [f"{key} of {values[key]!r}" for key, value in fixed.items() if values.get(key) not in (None, value)]
     odd += [] if outer_type in MULTIMODAL else language.towers
     if odd:
         raise UnknownModelError(f"no built-in layout of {outer_type or model_type!r} has its {odd[0]}")

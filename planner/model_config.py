@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -122,7 +122,17 @@ def _build(config: Mapping[str, Any]) -> ModelShape:
         raise
     except Exception as error:  # a model's constructor, or a broken install, can raise anything
         summary = " ".join(str(error).split())[:300]
+        if isinstance(error, KeyError):  # as for an unknown activation, which gives the value and not its key
+            summary += "".join(f", its {key}" for key in sorted(set(_keys_holding(config, error.args))))
         raise UnknownModelError(f"Transformers cannot build it ({type(error).__name__}: {summary})") from error
+
+
+def _keys_holding(section: Mapping[str, Any], wanted: tuple[object, ...]) -> Iterator[str]:
+    for key, value in section.items():
+        if isinstance(value, Mapping):
+            yield from _keys_holding(value, wanted)
+        elif isinstance(value, str) and value in wanted:
+            yield key
 
 
 def _advice(config: Mapping[str, Any]) -> str:

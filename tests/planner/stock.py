@@ -33,9 +33,15 @@ def true_params(config):
     is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
     loader = transformers.AutoModelForCausalLM if is_causal else transformers.AutoModelForImageTextToText
     with torch.device("meta"):
-        model = loader.from_config(config)
+        model = loader.from_config(config, attn_implementation="eager")  # some defaults are kernels on the Hub
     left_out = {*model.all_tied_weights_keys, *dict(model.named_buffers(remove_duplicate=False))}
     return sum(tensor.numel() for name, tensor in model.state_dict().items() if name not in left_out)
+
+
+def save_stock(model_type, folder, **changes):
+    """Saves config.json as a checkpoint holds it. Returns the size of the model that Transformers builds from it."""
+    transformers.AutoConfig.for_model(model_type, **changes).save_pretrained(folder)
+    return true_params(transformers.AutoConfig.from_pretrained(folder))
 
 
 def plan(folder, *arguments):
@@ -52,9 +58,8 @@ def planned_params(folder):
     return json.loads(printed)["base_params"]
 
 
-def check_plan(config, params, folder):
+def check_plan(folder, params):
     """Exact with Transformers. Without it, returns the error, or None for a refusal that says what to install."""
-    config.save_pretrained(folder)
     assert planned_params(folder) == params
     with no_transformers():
         status, printed = plan(folder, "--json")

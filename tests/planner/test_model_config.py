@@ -99,6 +99,7 @@ def test_a_bad_file_names_the_cause(tmp_path, contents, cause):
     [
         (QWEN | {"model_type": "ernie4_5_moe"}, "'ernie4_5_moe' is not one of the built-in layouts"),
         (MODELS["Small MoE"] | {"mlp_only_layers": [0, 1]}, "has its mlp_only_layers"),
+        (MODELS["Small MoE"] | {"decoder_sparse_step": "1"}, "has its decoder_sparse_step of '1'"),
         (MODELS["Small MoE"] | {"num_experts": None}, "has no num_experts"),
         (MODELS["Small MoE"] | {"num_local_experts": 8}, "num_experts and num_local_experts differ"),
         ({"model_type": "novel", "text_config": QWEN, "audio_config": {}}, "has its audio_config"),

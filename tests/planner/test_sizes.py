@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import socket
 import sys
 
@@ -45,12 +46,11 @@ def either_way(request):
 
 @pytest.mark.parametrize("model_type", UNLIKE_LLAMA)
 def test_a_stock_config_is_exact_with_transformers_and_refused_without(tmp_path, model_type):
-    params = stock.true_params(stock.stock_config(model_type))
-    assert stock.check_plan(stock.stock_config(model_type), params, tmp_path) is None
+    assert stock.check_plan(tmp_path, stock.save_stock(model_type, tmp_path)) is None
 
 
 def test_ernie4_5_moe_has_21_8_billion_parameters(tmp_path):
-    stock.stock_config("ernie4_5_moe").save_pretrained(tmp_path)
+    assert stock.check_plan(tmp_path, stock.save_stock("ernie4_5_moe", tmp_path)) is None
     assert "on 21.8B parameters" in stock.plan(tmp_path)[1]
     with pytest.raises(ResolutionError, match="does not fit"):
         resolve(TrainingConfig(), capabilities_of("gfx1100", 24), seq_len=128, model_config=tmp_path)
@@ -100,8 +100,7 @@ def test_the_defaults_of_a_nested_config(model_type):
 
 
 def test_an_omni_model_is_counted_as_its_thinker(tmp_path):
-    params = stock.true_params(stock.stock_config("qwen2_5_omni"))
-    assert abs(stock.check_plan(stock.stock_config("qwen2_5_omni"), params, tmp_path)) < 0.005
+    assert abs(stock.check_plan(tmp_path, stock.save_stock("qwen2_5_omni", tmp_path))) < 0.005
     assert "Qwen2_5OmniThinkerForConditionalGeneration.from_pretrained" in stock.plan(tmp_path, "--python")[1]
 
 
@@ -161,6 +160,7 @@ def test_control_characters_in_a_model_type_are_escaped(either_way, tmp_path, ar
         ({"model_type": "vit"}, "no causal language model of model_type 'vit'"),
         ({"model_type": "t5", "is_encoder_decoder": True}, "encoder-decoder"),
         ({"model_type": "falcon", "hidden_size": "wide"}, "cannot build it.*hidden_size"),
+        ({"model_type": "mamba2", "hidden_act": "SiLU"}, "cannot build it.*'SiLU', its hidden_act"),
         ({"model_type": "falcon", "num_hidden_layers": 10**9}, "num_hidden_layers must be a whole number"),
         ({"model_type": "falcon", "text_config": QWEN, "vision_config": {}}, "does not read the text_config"),
     ],
@@ -173,6 +173,14 @@ def test_what_transformers_cannot_count_is_refused(config, cause):
 def test_the_types_defaults_are_pointed_out():
     shape = read_model_config({"model_type": "falcon", "hidden_size": 568})
     assert "missing num_hidden_layers, num_attention_heads, vocab_size" in shape.assumptions[-1]
+
+
+@pytest.mark.parametrize("change", [{"hidden_act": "SiLU"}, {"hidden_size": 1536.0}, {"attention_dropout": "n/a"}])
+def test_a_layout_that_transformers_rejects_is_counted_and_the_key_is_named(tmp_path, change):
+    status, printed = stock.plan(saved(tmp_path, QWEN | change))
+    assert status == 0
+    assert "on 1.54B parameters" in printed
+    assert re.search(f"Assumed: Transformers cannot build it.*{next(iter(change))}.*counted from its layout", printed)
 
 
 def test_a_broken_transformers_leaves_the_layouts(monkeypatch):
