@@ -1,6 +1,7 @@
 """Seeded inputs for attention, with NaN wherever a kernel has no business to read or has yet to write."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +26,9 @@ class Draws:
         """float32 without a type."""
         values = self.random.standard_normal(shape, np.float32) * np.float32(deviation)
         return values if dtype is None else values.astype(numpy_type(dtype.numpy))
+
+    def uniform(self, low: float, high: float, *shape: int) -> Array:
+        return self.random.uniform(low, high, shape).astype(np.float32)
 
 
 def poisoned(dtype: DType, *shape: int) -> Array:
@@ -82,6 +86,16 @@ class PagedCase:
             "v_descale": np.array([1.3], np.float32) if cache.is_fp8 else None,
         }
         return cls(arguments | overrides, poisoned(out or dtype, sum(q_lens), heads, head_dim))
+
+    @contextmanager
+    def editing(self, sequence: int) -> Iterator[tuple[Array, Array, Array]]:
+        """One sequence's q, k and v as [tokens, heads, D], to be changed in place."""
+        q, k, v, starts, table = (self.arguments[name] for name in ("q", "k", "v", "cu_seqlens_q", "block_table"))
+        page, row = np.divmod(np.arange(self.arguments["seqused_k"][sequence]), k.shape[1])
+        slots = table[sequence, page], row
+        keys, values = k[slots], v[slots]
+        yield q[starts[sequence] : starts[sequence + 1]], keys, values
+        k[slots], v[slots] = keys, values
 
     def reference(self) -> Reference:
         return paged_reference.unified_attention(**self.arguments)

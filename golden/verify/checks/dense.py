@@ -1,0 +1,111 @@
+"""Cases for dense attention."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .... import ops
+from ....compiler.memory import WIDEST_ACCESS
+from ....kernels.dense import Dense
+from ....runtime import Device
+from ... import reference
+from ...cases import Array, Draws
+from ...compare import LIMITS, LSE_LIMIT, lse_error, row_error
+from .layouts import backwards, spaced
+from .result import Check
+from .scores import RATIO, TIE_SCALE, Peaks, plant_ties, tokens_for
+
+_Case = tuple[str, tuple[Array, Array, Array], dict[str, Any]]
+
+
+def check_dense(spec: Dense, device: Device) -> Iterator[Check]:
+    for case, tensors, options in _Cases(spec, device):
+        out, lse = ops.attention(*tensors, **options, return_lse=True, device=device, kernel=spec)
+        want = reference.attention(*tensors, **options)
+        yield Check(case, row_error(out, want), LIMITS[spec.out.numpy])
+        yield Check(f"the LSE of {case}", lse_error(lse, want), LSE_LIMIT)
+
+
+class _Cases:
+    """Those with options fill one wave's rows and one step of the slow path, since each score has its own code."""
+
+    def __init__(self, spec: Dense, device: Device) -> None:
+        self.spec, self.tiling, self.draws = spec, spec.tiling_on(device.arch), Draws()
+        self.tokens, self.few = tokens_for(self.tiling.rows), self.tiling.few_keys
+        self.run = 3 if spec.narrow else WIDEST_ACCESS // spec.dtype.size  # columns
+
+    def __iter__(self) -> Iterator[_Case]:
+        for case in (self.padded, self.peaks, self.biased, self.capped, self.ties):
+            yield case()
+
+    def tensors(self, batch: int, kv_heads: int, tokens: int, keys: int, short: int = 0) -> tuple[Array, Array, Array]:
+        spec = self.spec
+        q = self.draws.normal(spec.dtype, batch, kv_heads * RATIO, tokens, spec.head_dim - short)
+        k = self.draws.normal(spec.dtype, batch, kv_heads, keys, spec.head_dim - short)
+        return q, k, self.draws.normal(spec.dtype, batch, kv_heads, keys, spec.head_dim_v - short)
+
+    def descales(self, *shape: int) -> dict[str, Any]:
+        tables = [backwards(self.draws.uniform(0.5, 1.5, *shape)) for _ in "qkv"]
+        return {"descale": tables} if self.spec.dtype.is_fp8 else {}
+
+    def peaks(self) -> _Case:
+        peaks = Peaks(self.tiling, self.spec.head_dim)
+        q, k, v = self.tensors(1, 1, peaks.tokens, peaks.keys)
+        peaks.plant(q[0].swapaxes(0, 1), k[0, 0], v[0, 0])
+        options = {"descale": (0.5, 2.0, 0.3)} if self.spec.dtype.is_fp8 else {}
+        return "causal attention with peaks", (q, k, v), {"causal": "bottom_right", "scale": peaks.scale, **options}
+
+    def ties(self) -> _Case:
+        q, k, v = self.tensors(1, 2, self.tokens, 2 * self.tiling.block_keys)
+        plant_ties(q[0].swapaxes(0, 1), k[0].swapaxes(0, 1), self.tiling.block_keys)
+        return "attention with huge scores", (q, k, v), {"scale": TIE_SCALE}
+
+    def padded(self) -> _Case:
+        """Lengths on both sides of a step's end, and entries with no query and with no key."""
+        tokens, few = self.tokens, self.few
+        q_lens, kv_lens = [tokens, 0, 2, tokens, tokens - 1], [few + 1, 9, 0, few - 1, 1]
+        q, k, v = self.tensors(5, 2, tokens, few + 1, short=self.run)
+        for entry, (q_len, kv_len) in enumerate(zip(q_lens, kv_lens, strict=True)):
+            q[entry, :, q_len:] = k[entry, :, kv_len:] = v[entry, :, kv_len:] = np.nan
+        q, k, v = (spaced(each.swapaxes(1, 2), 1 + self.spec.narrow).swapaxes(1, 2) for each in (q, k, v))
+        options = {
+            "causal": "bottom_right",
+            "mask": self.draws.random.random((5, 2 * RATIO, tokens, few + 1)) < 0.8,
+            "sinks": self.draws.normal(None, 5, 2 * RATIO, deviation=3),
+            "q_lens": backwards(np.array(q_lens, np.int32)),
+            "kv_lens": backwards(np.array(kv_lens, np.int64)),
+        }
+        return "padded attention with a boolean mask", (q, k, v), options | self.descales(5, 2)
+
+    def biased(self) -> _Case:
+        """Every table in 16 bits, and every stride that may be negative is."""
+        half, shape, keys = self.spec.shape.half, (2, 2 * RATIO), self.few + self.tokens + 4
+        q, k, v = self.tensors(2, 2, self.tokens, keys)
+        q, k, v = q[..., : self.run], k[..., : self.run], v[..., : 2 * self.run]
+        mask = self.draws.normal(half, *shape, self.tokens, keys)
+        mask[self.draws.random.random(mask.shape) < 0.1] = -np.inf
+        mask[1, :, :, : self.few], k[1, :, : self.few] = -np.inf, np.nan  # minus infinity hides even a NaN
+        options = {
+            "window": (self.tokens // 2, self.few + 1),
+            "mask": backwards(mask),
+            "sinks": backwards(self.draws.normal(half, *shape)),
+            "alibi_slopes": backwards(self.draws.uniform(0.02, 0.1, *shape).astype(mask.dtype)),
+            "q_lens": np.array([self.tokens] * 2, np.int64),
+            "kv_lens": np.array([keys, keys - 1], np.int32),
+        }
+        key_axes = () if self.spec.narrow else (0, 1)
+        tensors = backwards(q, *key_axes, *(2,) * bool(key_axes)), backwards(k, *key_axes), backwards(v, *key_axes)
+        return "windowed attention with a 16-bit bias", tensors, options
+
+    def capped(self) -> _Case:
+        """Under a large cap, the bias takes the capped scores away again, which lays bare any error in them."""
+        cap, heads = 50.0, 2 * RATIO
+        q, k, v = self.tensors(1, 2, self.tokens, self.few + 2, short=self.spec.head_dim_v // 2)
+        q[:, :RATIO] = q[:, :RATIO].astype(np.float32) * 8  # the first head's scores saturate, the second's are small
+        scale = 4 * q.shape[3] ** -0.5
+        scores = reference.widen(q) @ reference.widen(k).repeat(RATIO, 1).swapaxes(2, 3) * scale
+        mask = (self.draws.normal(None, *scores.shape) - cap * np.tanh(scores / cap)).astype(np.float32)
+        mask[self.draws.random.random(mask.shape) < 0.1] = -np.inf
+        options = {"scale": scale, "softcap": cap, "mask": mask, "alibi_slopes": self.draws.uniform(0.02, 0.1, heads)}
+        return "soft-capped attention with a float32 bias", (q, k, v), options

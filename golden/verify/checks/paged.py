@@ -1,0 +1,110 @@
+"""Cases for attention over a paged cache: the tiled, split-KV and scalar kernels."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ....compiler.memory import WIDEST_ACCESS
+from ....kernels.paged import Decode, Paged
+from ....kernels.scalar import Scalar
+from ....kernels.tiling import Tiling
+from ....runtime import Device
+from ...cases import Draws, PagedCase
+from ...compare import LIMITS
+from .layouts import backwards, spaced
+from .result import Check
+from .scores import RATIO, TIE_SCALE, Peaks, plant_ties, tokens_for
+
+_NO_TILES = Tiling(rows=4, keys=4)  # sizes the cases of the scalar kernel
+_Case = tuple[str, PagedCase, Sequence[int]]  # with the counts of segments to try
+
+
+def check_paged(spec: Paged | Scalar, device: Device) -> Iterator[Check]:
+    for name, case, counts in _Cases(spec, device):
+        if not isinstance(spec, Decode):
+            yield Check(name, case.run(device, kernel=spec), LIMITS[spec.out.numpy])
+            continue
+        for count in counts:
+            miss = case.run(device, kernel=spec, segments=count)
+            yield Check(f"{name}, with segments={count}", miss, LIMITS[spec.out.numpy])
+
+
+class _Cases:
+    """Those with options fill one wave's rows and one step of the slow path, since each score has its own code."""
+
+    def __init__(self, spec: Paged | Scalar, device: Device) -> None:
+        self.spec, self.draws, self.any_strides = spec, Draws(1), isinstance(spec, Scalar)
+        self.tiling = _NO_TILES if isinstance(spec, Scalar) else spec.tiling_on(device.arch)
+        self.tokens, self.few = tokens_for(self.tiling.rows), self.tiling.few_keys
+        self.run = 3 if self.any_strides else WIDEST_ACCESS // min(spec.cache.size, spec.out.size)  # columns
+
+    def __iter__(self) -> Iterator[_Case]:
+        for case in (self.mixed, self.peaks, self.biased, self.capped, self.ties):
+            yield case()
+
+    def batch(self, q_lens: list[int], kv_lens: list[int], kv_heads: int, head_dim: int, **options: Any) -> PagedCase:
+        spec, sizes = self.spec, {"heads": kv_heads * RATIO, "kv_heads": kv_heads, "head_dim": head_dim}
+        return PagedCase.of(spec.dtype, q_lens, kv_lens, cache=spec.cache, out=spec.out, **sizes, **options)
+
+    def peaks(self) -> _Case:
+        peaks = Peaks(self.tiling, self.spec.head_dim)
+        options = {"softmax_scale": peaks.scale, "k_descale": None, "v_descale": 0.3}
+        case = self.batch([peaks.tokens], [peaks.keys], 1, self.spec.head_dim, page_size=12, **options)
+        with case.editing(0) as (q, k, v):
+            peaks.plant(q, k[:, 0], v[:, 0])
+        return "a sequence with peaks", case, (1,)
+
+    def ties(self) -> _Case:
+        tile = self.tiling.block_keys
+        case = self.batch([self.tokens], [2 * tile], 2, self.spec.head_dim, softmax_scale=TIE_SCALE, causal=False)
+        with case.editing(0) as (q, k, _):
+            plant_ties(q, k, tile)
+        return "a sequence with huge scores", case, (1,)
+
+    def mixed(self) -> _Case:
+        """Lengths on both sides of a step's end, and sequences with no query and with no key."""
+        q_lens = [self.tokens, 0, 1, 2, 1, self.tokens]
+        kv_lens = [self.few + 1, 5, 0, self.few - 1, 2 * self.tiling.block_keys + 1, 2]
+        tables = {name: backwards(self.draws.uniform(0.5, 1.5, 6, 2)) for name in ("k_descale", "v_descale")}
+        sinks = self.draws.normal(None, 2 * RATIO, deviation=3)
+        case = self.batch(q_lens, kv_lens, 2, self.spec.head_dim - self.run, page_size=5, sinks=sinks, **tables)
+        case.out = spaced(case.out, 1 + self.any_strides)
+        case.arguments |= {name: spaced(case.arguments[name], 1 + self.any_strides) for name in "qkv"}
+        return "a mixed batch", case, (1, 3)
+
+    def biased(self) -> _Case:
+        """Every table in 16 bits or 64, and every stride that may be negative is."""
+        half, tokens = self.spec.dtype, self.tiling.block_keys + 2
+        bias = self.draws.normal(half, tokens, tokens - 1)
+        bias[self.draws.random.random(bias.shape) < 0.1] = -np.inf
+        options = {
+            "causal": False,
+            "window_size": (tokens - 3, tokens - 3),
+            "qq_bias": backwards(bias),
+            "sinks": backwards(self.draws.normal(half, 2 * RATIO)),
+            "alibi_slopes": backwards((self.draws.uniform(0.5, 2, 2 * RATIO) / tokens).astype(bias.dtype)),
+            "output_scale": np.array([0.6], np.float32),
+        }
+        case = self.batch([1, tokens], [7, tokens + 3], 2, self.run, **options)
+        arguments, columns = case.arguments, (-1,) if self.any_strides else ()
+        case.out, arguments["q"] = (backwards(each, 0, 1, *columns) for each in (case.out, arguments["q"]))
+        arguments |= {name: backwards(arguments[name], *(() if columns else (2,))) for name in "kv"}
+        for name in ("cu_seqlens_q", "seqused_k", "block_table"):
+            arguments[name] = backwards(arguments[name].astype(np.int64), 0)
+        return "a windowed batch with a 16-bit bias", case, (1, 2)
+
+    def capped(self) -> _Case:
+        tokens = max(self.tokens, self.few + 1)
+        bias = self.draws.normal(None, tokens, tokens)
+        bias[self.draws.random.random(bias.shape) < 0.1] = -np.inf
+        options = {
+            "softcap": 3.0,
+            "qq_bias": bias,
+            "sinks": self.draws.normal(None, RATIO),
+            "alibi_slopes": self.draws.uniform(0.2, 0.6, RATIO),
+            "use_alibi_sqrt": True,
+        }
+        case = self.batch([tokens], [tokens + self.few], 1, self.spec.head_dim // 2, **options)
+        case.arguments["softmax_scale"] *= 2
+        return "a soft-capped sequence with a float32 bias", case, (1,)
