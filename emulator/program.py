@@ -45,11 +45,12 @@ class Listing:
     def __init__(self, data: bytes) -> None:
         self.object = CodeObject.parse(data)
         self.lines = {line.address: line for line in disassemble(data)}
-        self.branch_targets = {
-            line.address + 4 + 4 * int.from_bytes(line.encoding[:2], "little", signed=True)
+        self.branches = {  # the target of each, by its own address
+            line.address: line.address + 4 + 4 * int.from_bytes(line.encoding[:2], "little", signed=True)
             for line in self.lines.values()
             if line.text.startswith(("s_branch", "s_cbranch"))
         }
+        self.branch_targets = set(self.branches.values())
         self.copies_to_lds = any("lds" in line.text and _COPIES_TO_LDS.match(line.text) for line in self.lines.values())
         self._programs: dict[Target, Program] = {}
 

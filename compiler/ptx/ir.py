@@ -14,6 +14,7 @@ class Body:
     def __init__(self) -> None:
         self.prologue: list[str] = []
         self.lines: list[str] = []
+        self._epilogue: list[str] = []
         self._names = 0
 
     def name(self, prefix: str = "%v") -> str:
@@ -63,8 +64,13 @@ class Body:
         self.start(after)
 
     def trap_if(self, condition: "V") -> None:
-        with self.when(condition):
-            self.call("void", "trap")
+        """All checks share one trap, since each would bring its own copy of a long sequence on RDNA3."""
+        after = self.name("after")
+        self._epilogue = ["trap:", "call void @llvm.trap()", "unreachable"]
+        self.do(f"br {condition}, label %trap, label %{after}\n{after}:")
+
+    def text(self) -> str:
+        return "\n".join([*self.prologue, *self.lines, "unreachable", *self._epilogue])
 
 
 def _operator(integer: str, floating: str = "", *, swapped: bool = False) -> Callable[["V", "V | float"], "V"]:

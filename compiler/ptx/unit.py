@@ -74,7 +74,7 @@ class Unit:
         frame = Frame(self, item)
         self._lower_block(frame, item.body)
         frame.leave(exits=False)
-        body = "\n".join([*frame.body.prologue, *frame.body.lines, "unreachable"])
+        body = frame.body.text()
         head = f"{self.functions[item]}({', '.join(frame.parameters)}) convergent nounwind"
         if item.is_entry:
             return f"define amdgpu_kernel void {head} {_launch_attributes(item)} {{\n{body}\n}}"

@@ -136,14 +136,15 @@ def _surface(op: Op) -> None:
     (byte, y), descriptor, field = _two(op, coordinates, S32), _words(handle, 0, 8), (1 << width) - 1 << offset
     # An image instruction moves one whole texel, so an access of another size would silently move other bytes.
     stored = (descriptor[1] & field) >> offset
-    op.body.trap_if((stored < first) | (stored > last) | (byte & size - 1).ne(0))
+    illegal = (stored < first) | (stored > last) | (byte & size - 1).ne(0)
     descriptor[1], descriptor[3] = descriptor[1] & ~field | raw << offset, descriptor[3] & ~0xFFF | _CHANNELS_IN_ORDER
     position = [byte.shifted_right(size.bit_length() - 1, True), y]
     if edge != "zero":
         extents = _size(op, descriptor)
         if edge == "trap":
-            op.body.trap_if(~(position[0].below(extents[0]) & position[1].below(extents[1])))
+            illegal |= ~(position[0].below(extents[0]) & position[1].below(extents[1]))
         position = [at.call("smin", extent - 1).call("smax", 0) for at, extent in zip(position, extents, strict=True)]
+    op.body.trap_if(illegal)
     words = max(size // 4, 1)
     moved = "float" if words == 1 else f"<{words} x float>"
     arguments: list[V | str] = [f"i32 {(1 << words) - 1}", *position, _vector(descriptor), "i32 0, i32 0"]
