@@ -48,7 +48,7 @@ def attend(
     needed = band.seen_by_any(first_token, last_token).nothing_unless(first_token <= last_token)
     mask = WaveMask(wave, packing, band)
 
-    with lds_scope(), when(needed.first <= needed.last):
+    with lds_scope(), when(needed.first < needed.last + 1):  # as the loop's own test, so that LLVM keeps only one
         q = _resident_queries(wave, lambda rows: queries(*packing.readable(rows)))  # [rows, d]
         for first, k, v in _tiles(wave, keys(needed.last), values(needed.last), needed):  # [keys, d], [keys, columns]
             plain = mask.by_all.holds(first, tiling.keys) & scoring.only_scales

@@ -83,26 +83,32 @@ class Sequence:
     q_len: Tile
     band: Band
     pages: Pointer
+    cache: DType
 
     @classmethod
-    def load(cls, the: BatchArguments, starts: Pointer, lengths: Pointer, table: Pointer, index: Tile) -> "Sequence":
+    def load(
+        cls, the: BatchArguments, starts: Pointer, lengths: Pointer, table: Pointer, index: Tile, cache: DType
+    ) -> "Sequence":
         start = first_token(the.extent, starts, index)
         q_len = maximum(first_token(the.extent, starts, index + 1) - start, 0)
         kv_len = the.lengths.length(lengths, index, the.longest)
         band = Band(kv_len - q_len, the.window, Keys.up_to(kv_len))
-        return cls(the, index, start, q_len, band, table.of(u32) + the.table_row * index)
+        return cls(the, index, start, q_len, band, table.of(u32) + the.table_row * index, cache)
 
     def rows(self, tensor: Pointer, strides: Strides, token: Tile, head: Tile) -> Pointer:
         return tensor + (strides.row * (self.start + token) + strides.head * head)
 
     def scoring(self, k_descale: Pointer, slopes: Pointer, bias: Pointer, kv_head: Tile, half: DType) -> Scoring:
         scores = self.the.scores
-        scale = scores.scale * scores.k_descale.load(k_descale, self.index, kv_head)
+        scale = scores.scale * self._descale(scores.k_descale, k_descale, kv_head)
         return Scoring(scores, scale, slopes, bias, half, self.index, self.band.offset, paged=True)
 
     def output_factor(self, v_descale: Pointer, output_scale: Pointer, kv_head: Tile) -> Tile:
-        descale = self.the.v_descale.load(v_descale, self.index, kv_head)
-        return descale * reciprocal(self.the.output_scale.load(output_scale))
+        descale = self._descale(self.the.v_descale, v_descale, kv_head)
+        return reciprocal(self.the.output_scale.load(output_scale)) * descale
+
+    def _descale(self, layout: PerHead, tensor: Pointer, kv_head: Tile) -> Tile | float:
+        return layout.load(tensor, self.index, kv_head) if self.cache.is_fp8 else 1.0
 
 
 @dataclass(eq=False)

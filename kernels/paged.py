@@ -145,7 +145,7 @@ def paged_attention(
         return start * the.ratio.value // rows + index
 
     index = find_sequence(the.extent, starts, lambda index, start: first_block(index, start) <= block)
-    sequence = Sequence.load(the, starts, lengths, table, index)
+    sequence = Sequence.load(the, starts, lengths, table, index, spec.cache)
     first_row = (block - first_block(index, sequence.start)) * rows
 
     with when((first_row >= 0) & (first_row < sequence.q_len * the.ratio.value) & (v_column < the.head_dim_v)):

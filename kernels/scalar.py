@@ -72,7 +72,7 @@ def scalar_attention(
     """The grid is (heads, tokens), and a wave's lanes share out the head's columns."""
     head, position, layout = workgroup_index(0), workgroup_index(1) + the.first_block, wave_row(spec.head_dim)
     index = find_sequence(the.extent, starts, lambda _, start: start <= position)
-    sequence = Sequence.load(the, starts, lengths, table, index)
+    sequence = Sequence.load(the, starts, lengths, table, index, spec.cache)
     token, (kv_head, _) = position - sequence.start, the.ratio.divide(head)
 
     with when((token >= 0) & (token < sequence.q_len)):

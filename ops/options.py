@@ -79,11 +79,17 @@ def table(name: str, value: Any, like: Any = None) -> Any:
     kind = type_name(value.dtype)
     if kind == "float32" or "float" not in kind:
         return value
-    if value.dtype.itemsize == 2 and type_name(getattr(like, "dtype", None)) == kind:
+    if value.dtype.itemsize == 2 and kind == _half_of(like):
         return value
     if value.dtype.itemsize > 4:
         value = _within_float32(name, value)
     return value.float() if is_tensor(value) else value.astype(np.float32)
+
+
+def _half_of(tensor: Any) -> str:
+    """The 16-bit type that kernels compute in, given these queries."""
+    kind = type_name(getattr(tensor, "dtype", None))
+    return "float16" if kind.startswith("float8") else kind
 
 
 def mask(value: Any, like: Any) -> Any:

@@ -17,7 +17,7 @@ from ...toolchain.code_object import CodeObject
 from ...toolchain.llvm import disassemble
 from .checks import check_object
 
-MIN_COVERAGE = 0.0  # of gfxforge's own kernels
+MIN_COVERAGE = 0.98  # of gfxforge's own kernels
 
 
 class VerificationError(Exception):

@@ -1,6 +1,7 @@
 """Cases for writing a paged cache and reading it back."""
 
 from collections.abc import Iterator
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,13 @@ def check_append(spec: Append, device: Device) -> Iterator[Check]:
     plain = k.copy()
     plain[0] = _awkward_values(draws, *k.shape[1:])
     half, pairs = draws.normal(None, 9, 100), draws.normal(None, 9, 131)
-    cases: list[tuple[str, Array, Array, dict[str, Any]]] = [
-        ("a plain append", plain, slots, {}),
+    few = {"positions": positions, "cos": np.cos(half[:, :2]), "sin": np.sin(half[:, :2])}
+    cases: list[tuple[str, Array, Array, Array, dict[str, Any]]] = [
+        ("a plain append", plain, v, slots, {}),
         (
             "half-split RoPE",
             k,
+            v,
             backwards(slots.astype(np.int32)),
             {"positions": backwards(positions), "cos": backwards(np.cos(half)), "sin": backwards(np.sin(half))}
             | {"k_scale": 0.37, "v_scale": np.array([2.5], np.float32)},
@@ -38,15 +41,18 @@ def check_append(spec: Append, device: Device) -> Iterator[Check]:
         (
             "interleaved RoPE",
             k,
+            v,
             slots,
             {"positions": positions.astype(np.int32), "cos": spaced(np.cos(pairs), 2), "sin": np.sin(pairs)}
             | {"rope": "interleaved", "k_scale": np.array([1.7], np.float32), "v_scale": 0.9},
         ),
+        ("narrow keys", k[..., :5], k[..., 1:], slots, few),
+        ("narrow values", k, v[..., :3], slots, few | {"rope": "interleaved"}),
     ]
-    for (case, keys, where, options), layout in zip(cases, (np.copy, *_LAYOUTS.values()), strict=True):
-        k_cache, v_cache = (layout(draws.normal(spec.cache, 3, 5, *new.shape[1:])) for new in (k, v))
-        wanted = paged_reference.append_kv(keys, v, k_cache, v_cache, where, **options)
-        ops.append_kv(layout(keys), layout(v), k_cache, v_cache, where, **options, device=device)
+    for (case, keys, values, where, options), layout in zip(cases, cycle((np.copy, *_LAYOUTS.values()))):
+        k_cache, v_cache = (layout(draws.normal(spec.cache, 3, 5, *new.shape[1:])) for new in (keys, values))
+        wanted = paged_reference.append_kv(keys, values, k_cache, v_cache, where, **options)
+        ops.append_kv(layout(keys), layout(values), k_cache, v_cache, where, **options, device=device)
         for cache, want in zip((k_cache, v_cache), wanted, strict=True):
             yield Check(case, paged_reference.cache_error(cache, want), paged_reference.CACHE_LIMIT)
 

@@ -94,8 +94,8 @@ class _Cases:
             "q_lens": np.array([self.tokens] * 2, np.int64),
             "kv_lens": np.array([keys, keys - 1], np.int32),
         }
-        key_axes = () if self.spec.narrow else (0, 1)
-        tensors = backwards(q, *key_axes, *(2,) * bool(key_axes)), backwards(k, *key_axes), backwards(v, *key_axes)
+        q_axes, kv_axes = ((), ()) if self.spec.narrow else ((0, 1, 2), (0, 1))
+        tensors = backwards(q, *q_axes), backwards(k, *kv_axes), backwards(v, *kv_axes)
         return "windowed attention with a 16-bit bias", tensors, options
 
     def capped(self) -> _Case:

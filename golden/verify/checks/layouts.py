@@ -8,7 +8,7 @@ _PADDING_BYTES = 16  # keeps rows aligned
 
 
 def backwards(array: Array, *axes: int) -> Array:
-    """Negative strides on those axes, by default on all. They fill a stride's upper word, as a tensor of 4 GiB would."""
+    """Negative strides on those axes, by default on all. They fill a stride's upper word, as a 4 GiB tensor would."""
     return np.flip(np.flip(array, axes or None).copy(), axes or None)
 
 

@@ -60,7 +60,7 @@ class _Cases:
         case = self.batch([self.tokens], [2 * tile], 2, self.spec.head_dim, softmax_scale=TIE_SCALE, causal=False)
         with case.editing(0) as (q, k, _):
             plant_ties(q, k, tile)
-        return "a sequence with huge scores", case, (1,)
+        return "a sequence with huge scores", case, (1, 2)
 
     def mixed(self) -> _Case:
         """Lengths on both sides of a step's end, and sequences with no query and with no key."""

@@ -44,7 +44,7 @@ class Peaks:
         return 2.0 ** -math.ceil(math.log2(self.head_dim) / 2)
 
     def plant(self, q: Array, k: Array, v: Array) -> None:
-        """Changes q [tokens, RATIO, D] and k, v [keys, D]. Two columns are set aside, so that other rows stay random."""
+        """Changes q [tokens, RATIO, D] and k, v [keys, D]. Two columns are set aside, so other rows stay random."""
         rows, tile = self.tiling.rows, self.tiling.block_keys
         spiking, leading, key = 1, self.head_dim - 2, 4 / self.scale
         q[..., [spiking, leading]] = 0
