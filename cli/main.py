@@ -12,6 +12,7 @@ COMMANDS = {
     "build": "Compile one kernel for one architecture",
     "inspect": "Show an hsaco's registers, occupancy, LDS and instruction mix",
     "verify": "Run a release's or an architecture's objects against the reference",
+    "mutate": "Break machine code on purpose, and report what verification misses",
     "install": "Install a release zip, so that its kernels need no compiler",
     "explain": "Say which kernel a problem gets, and why",
     "tune": "Search tile shapes for an architecture or a device",
