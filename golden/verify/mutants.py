@@ -74,28 +74,24 @@ def draw_mutant(hsaco: bytes, code: Sequence[Line], kind: str, random: Random) -
     """Changes one of those lines of the object, each as likely as another. None if it has nothing of the kind."""
     edits = ((line, KINDS[kind](_COMMENT.sub("", line.text))) for line in code if not _HINTS.match(line.text))
     choices = [(line, texts) for line, texts in edits if texts]
+    target = CodeObject.parse(hsaco)
     for line, texts in random.choices(choices, k=_MOST_DRAWS) if choices else ():
         text = random.choice(texts)
-        if encoding := _encode(hsaco, line, text):
-            return Mutant(kind, line.address, line.text, text, _patched(hsaco, line.address, encoding))
+        if encoding := _encode(target, line, text):
+            segment = next(each for each in target.segments if 0 <= line.address - each.address < len(each.data))
+            at = hsaco.index(segment.data) + line.address - segment.address
+            return Mutant(kind, line.address, line.text, text, hsaco[:at] + encoding + hsaco[at + len(encoding) :])
     return None
 
 
-def _encode(hsaco: bytes, line: Line, text: str) -> bytes | None:
+def _encode(target: CodeObject, line: Line, text: str) -> bytes | None:
     """None unless the text is another valid instruction of the same length."""
-    target = CodeObject.parse(hsaco)
     wave_size = next(iter(target.kernels.values())).wave_size
     try:
         (new,) = disassemble(assemble(text, get_arch(target.arch), wave_size))
     except ToolError:
         return None
     return new.encoding if len(new.encoding) == len(line.encoding) and new.encoding != line.encoding else None
-
-
-def _patched(hsaco: bytes, address: int, encoding: bytes) -> bytes:
-    segment = next(each for each in CodeObject.parse(hsaco).segments if 0 <= address - each.address < len(each.data))
-    at = hsaco.index(segment.data) + address - segment.address
-    return hsaco[:at] + encoding + hsaco[at + len(encoding) :]
 
 
 def _with_each(pattern: re.Pattern[str], text: str, others: Callable[[re.Match[str]], list[str]]) -> list[str]:
@@ -124,13 +120,18 @@ def _operands(text: str) -> list[str]:
 
 
 def _constants(text: str) -> list[str]:
+    """Leaves out what could not matter: a float's last bit, an address's ignored bits, a stricter wait."""
+
     def others(match: re.Match[str]) -> list[str]:
         if match[1]:
             return [str(-float(match[0])), str(2 * float(match[0]))]
         number = int(match[0], 0)
-        if number >= 1 << 23:  # likely a float, whose last bit no tolerance can see: change its sign, or halve it
+        if text.startswith("s_wait"):
+            return [str(number + 1)]
+        if number >= 1 << 23:  # likely a float: change its sign, or halve it
             return [hex(number ^ 1 << 31), hex(number - (1 << 23))]
-        return [str(number + 1), str(2 * number or 4)]
+        lowest_bit = number & -number
+        return [str(number + lowest_bit), str(number - lowest_bit)] if number else ["-1"]
 
     return [] if text.startswith(("s_branch", "s_cbranch")) else _with_each(_NUMBER, text, others)
 

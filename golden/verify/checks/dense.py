@@ -12,19 +12,25 @@ from ....runtime import Device
 from ... import reference
 from ...cases import Array, Draws
 from ...compare import LIMITS, LSE_LIMIT, lse_error, row_error
+from .fast_path import check_fast_path
 from .layouts import backwards, spaced
 from .result import Check
-from .scores import RATIO, TIE_SCALE, Peaks, plant_ties, tokens_for
+from .scores import LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, tokens_for
 
 _Case = tuple[str, tuple[Array, Array, Array], dict[str, Any]]
 
 
 def check_dense(spec: Dense, device: Device) -> Iterator[Check]:
-    for case, tensors, options in _Cases(spec, device):
+    def run(case: str, tensors: tuple[Array, Array, Array], options: dict[str, Any]) -> Iterator[Check]:
         out, lse = ops.attention(*tensors, **options, return_lse=True, device=device, kernel=spec)
         want = reference.attention(*tensors, **options)
         yield Check(case, row_error(out, want), LIMITS[spec.out.numpy])
         yield Check(f"the LSE of {case}", lse_error(lse, want), LSE_LIMIT)
+
+    cases = _Cases(spec, device)
+    for case in cases:
+        yield from run(*case)
+    yield from check_fast_path(device, lambda spiked: run(*cases.level(spiked)))
 
 
 class _Cases:
@@ -60,6 +66,11 @@ class _Cases:
         q, k, v = self.tensors(1, 2, self.tokens, 2 * self.tiling.block_keys)
         plant_ties(q[0].swapaxes(0, 1), k[0].swapaxes(0, 1), self.tiling.block_keys)
         return "attention with huge scores", (q, k, v), {"scale": TIE_SCALE}
+
+    def level(self, spiked: bool) -> _Case:
+        q, k, v = self.tensors(1, 1, 1, 2 * self.tiling.block_keys)
+        plant_last_spike(q[0].swapaxes(0, 1), k[0, 0], spiked)
+        return f"attention with {'one spike' if spiked else 'level scores'}", (q, k, v), {"scale": LEVEL_SCALE}
 
     def padded(self) -> _Case:
         """Lengths on both sides of a step's end, and entries with no query and with no key."""
@@ -103,6 +114,7 @@ class _Cases:
         cap, heads = 50.0, 2 * RATIO
         q, k, v = self.tensors(1, 2, self.tokens, self.few + 2, short=self.spec.head_dim_v // 2)
         q[:, :RATIO] = q[:, :RATIO].astype(np.float32) * 8  # the first head's scores saturate, the second's are small
+        k[:, :, 1::3] = 0  # a score near zero has a path of its own, which its neighbours must not take
         scale = 4 * q.shape[3] ** -0.5
         scores = reference.widen(q) @ reference.widen(k).repeat(RATIO, 1).swapaxes(2, 3) * scale
         mask = (self.draws.normal(None, *scores.shape) - cap * np.tanh(scores / cap)).astype(np.float32)

@@ -12,22 +12,30 @@ from ....kernels.tiling import Tiling
 from ....runtime import Device
 from ...cases import Draws, PagedCase
 from ...compare import LIMITS
+from ...reference import widen
+from .fast_path import check_fast_path
 from .layouts import backwards, spaced
 from .result import Check
-from .scores import RATIO, TIE_SCALE, Peaks, plant_ties, tokens_for
+from .scores import LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, tokens_for
 
 _NO_TILES = Tiling(rows=4, keys=4)  # sizes the cases of the scalar kernel
 _Case = tuple[str, PagedCase, Sequence[int]]  # with the counts of segments to try
 
 
 def check_paged(spec: Paged | Scalar, device: Device) -> Iterator[Check]:
-    for name, case, counts in _Cases(spec, device):
+    def run(name: str, case: PagedCase, counts: Sequence[int]) -> Iterator[Check]:
         if not isinstance(spec, Decode):
             yield Check(name, case.run(device, kernel=spec), LIMITS[spec.out.numpy])
-            continue
+            return
         for count in counts:
             miss = case.run(device, kernel=spec, segments=count)
             yield Check(f"{name}, with segments={count}", miss, LIMITS[spec.out.numpy])
+
+    cases = _Cases(spec, device)
+    for case in cases:
+        yield from run(*case)
+    if not isinstance(spec, Scalar):
+        yield from check_fast_path(device, lambda spiked: run(*cases.level(spiked)))
 
 
 class _Cases:
@@ -40,7 +48,7 @@ class _Cases:
         self.run = 3 if self.any_strides else WIDEST_ACCESS // min(spec.cache.size, spec.out.size)  # columns
 
     def __iter__(self) -> Iterator[_Case]:
-        for case in (self.mixed, self.peaks, self.biased, self.capped, self.ties):
+        for case in (self.mixed, self.peaks, self.biased, self.capped, self.cancelled, self.ties):
             yield case()
 
     def batch(self, q_lens: list[int], kv_lens: list[int], kv_heads: int, head_dim: int, **options: Any) -> PagedCase:
@@ -61,6 +69,12 @@ class _Cases:
         with case.editing(0) as (q, k, _):
             plant_ties(q, k, tile)
         return "a sequence with huge scores", case, (1, 2)
+
+    def level(self, spiked: bool) -> _Case:
+        case = self.batch([1], [2 * self.tiling.block_keys], 1, self.spec.head_dim, softmax_scale=LEVEL_SCALE)
+        with case.editing(0) as (q, k, _):
+            plant_last_spike(q, k[:, 0], spiked)
+        return f"a sequence with {'one spike' if spiked else 'level scores'}", case, (1,)
 
     def mixed(self) -> _Case:
         """Lengths on both sides of a step's end, and sequences with no query and with no key."""
@@ -108,3 +122,19 @@ class _Cases:
         case = self.batch([tokens], [tokens + self.few], 1, self.spec.head_dim // 2, **options)
         case.arguments["softmax_scale"] *= 2
         return "a soft-capped sequence with a float32 bias", case, (1,)
+
+    def cancelled(self) -> _Case:
+        """Under a large cap, the bias takes the capped scores away again, which lays bare any error in them.
+
+        Heads share the bias, so they have the same queries. Every third key is zero, and takes the path of tiny scores.
+        """
+        cap, tokens, width = 200.0, max(self.tokens, self.few + 1), self.spec.head_dim // 2
+        scale = 12 * width**-0.5
+        case = self.batch([tokens], [tokens], 1, width, softcap=cap, softmax_scale=scale, k_descale=None, causal=False)
+        with case.editing(0) as (q, k, _):
+            q[:], k[1::3] = q[:, :1], 0
+            q[1::4] = q[1::4].astype(np.float32) * 16
+            scores = widen(q[:, 0]) @ widen(k[:, 0]).T * scale
+        bias = self.draws.normal(None, tokens, tokens) - cap * np.tanh(scores / cap)
+        case.arguments["qq_bias"] = bias.astype(np.float32)
+        return "a sequence whose bias cancels its capped scores", case, (1,)

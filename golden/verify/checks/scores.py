@@ -9,7 +9,7 @@ from ....kernels.tiling import Tiling
 from ...cases import Array
 
 RATIO = 3  # query heads to a KV head: no power of two, so that tokens straddle waves
-TIE_SCALE = 2.0**20
+TIE_SCALE, LEVEL_SCALE = 2.0**20, 2.0**-6
 _SPIKE, _LEAD = 128.0, 16.0  # nats
 _LARGE_V = 100.0  # makes what a leading key leaves to the others a normal number in float16
 
@@ -67,3 +67,9 @@ def plant_ties(q: Array, k: Array, tile: int) -> None:
     """
     k[:, 1, 0], q[:, RATIO:, 0] = 16, -16
     k[tile:] = k[:tile]
+
+
+def plant_last_spike(q: Array, k: Array, spiked: bool) -> None:
+    """Changes q [tokens, heads, D] and k [keys, D]. Under LEVEL_SCALE, only a spike leaves the first tile's range."""
+    q[..., 0], k[:, 0] = 32, 0
+    k[-1, 0] = 64 * spiked
