@@ -6,6 +6,7 @@ from . import fp8
 from .builder import Builder, Value, current
 from .dtypes import DType, bf16, bfloat, boolean, f16, f32, u16, u32
 from .errors import KernelError
+from .functions import fma
 from .tiles import Tile, cast, elementwise, flat, from_words, grouped, require_type, to_words, ungrouped, where
 
 
@@ -40,6 +41,15 @@ def narrow_quickly(tile: Tile, dtype: DType) -> Tile:
     """As `.to(dtype)` for finite f32 values, but it truncates where the chip has no instruction that rounds."""
     require_type(tile, f32, "what `narrow_quickly` is given")
     return _upper_halves(tile) if _truncates(dtype) else tile.to(dtype)
+
+
+def narrow_to_nearest(tile: Tile, dtype: DType) -> Tile:
+    """As `.to(dtype)` for f32 values, in half the instructions where the chip cannot round. There, ties go outwards."""
+    require_type(tile, f32, "what `narrow_to_nearest` is given")
+    if not _truncates(dtype):
+        return tile.to(dtype)
+    power_of_two = (tile.view(u32) & 0xFF800000).view(f32)
+    return _upper_halves(fma(power_of_two, 2.0**-8, tile))  # a float sum, unlike an integer one, keeps every NaN
 
 
 def narrowing_gain(dtype: DType) -> float:

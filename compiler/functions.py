@@ -77,5 +77,14 @@ def log(tile: Tile) -> Tile:
 
 def tanh(tile: Tile) -> Tile:
     """Exactly ±1 for large arguments, where a quotient of two exponentials would be NaN."""
-    far = fma(reciprocal(exp2(tile * (2 * LOG2_E)) + 1.0), -2.0, 1.0)
-    return where(abs(tile) < _TANH_SERIES_BELOW, tile * fma(tile * tile, -1 / 3, 1.0), far)
+    return _scaled_tanh(tile, 1.0, tile)
+
+
+def soft_cap(tile: Tile, cap: Tile) -> Tile:
+    """cap · tanh(tile / cap). Under a cap so large that the quotient underflows, the tile stays as it is."""
+    return _scaled_tanh(tile * reciprocal(cap), cap, tile)
+
+
+def _scaled_tanh(tile: Tile, scale: Operand, scaled: Tile) -> Tile:
+    far = fma(reciprocal(exp2(tile * (2 * LOG2_E)) + 1.0), -2.0, 1.0) * scale
+    return where(abs(tile) < _TANH_SERIES_BELOW, scaled * fma(tile * tile, -1 / 3, 1.0), far)

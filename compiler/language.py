@@ -1,10 +1,25 @@
 """The tile language in which kernels are written. docs/writing-kernels.md is its manual."""
 
 from .control import Variable, loop, repeat_while, when
-from .convert import narrow_quickly, narrowing_gain
+from .convert import narrow_quickly, narrow_to_nearest, narrowing_gain
 from .dtypes import DType, bf16, boolean, e4m3, e4m3fnuz, e5m2, e5m2fnuz, f16, f32, i32, i64, u8, u16, u32, u64
 from .errors import KernelError
-from .functions import LOG2_E, clamp, exp, exp2, fma, log, log2, maximum, minimum, reciprocal, rsqrt, sqrt, tanh
+from .functions import (
+    LOG2_E,
+    clamp,
+    exp,
+    exp2,
+    fma,
+    log,
+    log2,
+    maximum,
+    minimum,
+    reciprocal,
+    rsqrt,
+    soft_cap,
+    sqrt,
+    tanh,
+)
 from .kernel import Kernel, Traced, kernel, require, target
 from .lanes import (
     column_index,
@@ -81,6 +96,7 @@ __all__ = [
     "minimum",
     "mma",
     "narrow_quickly",
+    "narrow_to_nearest",
     "narrowing_gain",
     "prefetched",
     "reciprocal",
@@ -94,6 +110,7 @@ __all__ = [
     "rsqrt",
     "shared",
     "shared_right",
+    "soft_cap",
     "sqrt",
     "tanh",
     "target",

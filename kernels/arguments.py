@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from functools import reduce
+from operator import add
 
 from ..compiler.language import (
     F32,
@@ -39,6 +41,15 @@ class Strides(Record):
     @staticmethod
     def of(outer: int, head: int, row: int, column: int) -> dict[str, int]:
         return {"outer": outer, "head": head, "row": row, "column": column}
+
+    def offset(self, **indices: Tile | int) -> Tile:
+        """Of the element at those indices, by the name of their axis. None may be negative."""
+        return reduce(add, (getattr(self, axis) * unsigned(index) for axis, index in indices.items()))
+
+
+def unsigned(index: Tile | int) -> Tile | int:
+    """An index with no sign to extend takes a third fewer multiplications by a 64-bit stride."""
+    return index.to(u32) if isinstance(index, Tile) else index
 
 
 class Divisor(Record):
@@ -95,7 +106,7 @@ class PerHead(Record):
         """Without `half`, the tensor is float32."""
         numbers = Variable(full(head.layout, self.otherwise) if isinstance(head, Tile) else self.otherwise)
         with when(tensor.given):
-            at = tensor.of(u8) + (self.sequence * sequence + self.head * head)
+            at = tensor.of(u8) + (self.sequence * unsigned(sequence) + self.head * unsigned(head))
             floats = at.of(f32, aligned=True)
             for loaded in load_encoded(at, self.encoding, half) if half else [floats.load(constant=True)]:
                 numbers.value = loaded
@@ -113,7 +124,7 @@ class Indices(Record):
         return {"stride": stride, "is_64_bit": itemsize == 8}
 
     def load(self, tensor: Pointer, index: Tile | int) -> Tile:
-        at = tensor.of(u8) + self.stride * index
+        at = tensor.of(u8) + self.stride * unsigned(index)
         number = Variable(at.of(i32, aligned=True).load(constant=True).to(i64))
         with when(self.is_64_bit != 0):
             number.value = at.of(i64, aligned=True).load(constant=True)

@@ -23,7 +23,7 @@ from ..compiler.language import (
     u64,
     where,
 )
-from .arguments import Divisor, Indices, PerHead, Strides
+from .arguments import Divisor, Indices, PerHead, Strides, unsigned
 from .mask import Band, Keys, Window
 from .scoring import ScoreArguments, Scoring
 
@@ -93,10 +93,10 @@ class Sequence:
         q_len = maximum(first_token(the.extent, starts, index + 1) - start, 0)
         kv_len = the.lengths.length(lengths, index, the.longest)
         band = Band(kv_len - q_len, the.window, Keys.up_to(kv_len))
-        return cls(the, index, start, q_len, band, table.of(u32) + the.table_row * index, cache)
+        return cls(the, index, start, q_len, band, table.of(u32) + the.table_row * unsigned(index), cache)
 
     def rows(self, tensor: Pointer, strides: Strides, token: Tile, head: Tile) -> Pointer:
-        return tensor + (strides.row * (self.start + token) + strides.head * head)
+        return tensor + strides.offset(row=self.start + token, head=head)
 
     def scoring(self, k_descale: Pointer, slopes: Pointer, bias: Pointer, kv_head: Tile, half: DType) -> Scoring:
         scores = self.the.scores
@@ -134,7 +134,7 @@ class CachedRows(Source):
     def rows(self, first: Tile, offsets: Tile, *looked_up: Tile) -> Rows:
         page, row = minimum(looked_up[0], self.sequence.the.last_page), looked_up[1]
         if not self.contiguous:
-            start = self.start + (self.strides.outer * page + self.strides.row * row)
+            start = self.start + self.strides.offset(outer=page, row=row)
             return Rows(start, self.width, self.strides.column, aligned=True)
         # The gate has seen that a page is within reach of 32 bits, which spares most of the multiplications.
         page_bytes, row_bytes = (stride.to(u32) * self.dtype.size for stride in (self.strides.outer, self.strides.row))

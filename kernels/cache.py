@@ -96,7 +96,7 @@ def append(
     layout = wave_row(_COLUMNS)
 
     def read(tensor: Pointer, strides: Strides, columns: Tile) -> Tile:
-        return (tensor.of(spec.dtype) + (strides.row * token + strides.head * head + strides.column * columns)).load()
+        return (tensor.of(spec.dtype) + strides.offset(row=token, head=head, column=columns)).load()
 
     def rotated(x: Tile, column: Tile) -> Tile:
         inside = column < 2 * rotation.pairs
@@ -105,7 +105,7 @@ def append(
         pair = where(rotation.interleaved != 0, column >> 1, column - second * rotation.pairs)
         partner = column + (1 - 2 * second) * where(rotation.interleaved != 0, 1, rotation.pairs)
         c, s = (
-            (table.of(f32) + (strides.row * position.value + strides.column * pair)).load()
+            (table.of(f32) + (strides.row * position.value + strides.offset(column=pair))).load()
             for table, strides in ((cos, rotation.cos), (sin, rotation.sin))
         )
         return where(inside, fma(x, c, read(k, the.k, partner).to(f32) * where(second != 0, s, -s)), x)
@@ -116,7 +116,7 @@ def append(
             (k, the.k, k_cache, the.k_cache, the.head_dim, the.k_scale.load(k_scale)),
             (v, the.v, v_cache, the.v_cache, the.head_dim_v, the.v_scale.load(v_scale)),
         ):
-            start = cache.of(spec.cache) + (place.outer * page + place.row * row + place.head * head)
+            start = cache.of(spec.cache) + place.offset(outer=page, row=row, head=head)
             for first in loop(0, width, _COLUMNS):
                 column = minimum(column_index(layout) + first, width - 1)
                 x = Variable(read(tensor, strides, column).to(f32))
@@ -124,7 +124,7 @@ def append(
                     with when(rotation.pairs > 0):
                         x.value = rotated(x.value, column)
                 stored = x.value * (1.0 / scale) if spec.cache.is_fp8 else x.value
-                Rows(start + place.column * first, width - first, place.column).store(stored.to(spec.cache))
+                Rows(start + place.offset(column=first), width - first, place.column).store(stored.to(spec.cache))
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ def dequantize(cache: Pointer, out: Pointer, scale: Pointer, the: DequantizeArgu
         for first in loop(0, the.head_dim, _COLUMNS):
             source, result = (
                 Rows(
-                    tensor + (s.outer * page + s.row * row + s.head * head + s.column * first),
+                    tensor + s.offset(outer=page, row=row, head=head, column=first),
                     the.head_dim - first,
                     s.column,
                     aligned=True,

@@ -22,6 +22,7 @@ from ..compiler.language import (
     i64,
     kernel,
     minimum,
+    narrow_to_nearest,
     target,
     u32,
     when,
@@ -111,9 +112,9 @@ class _KeyRows(Source):
         self.dtype = self.start.dtype
 
     def rows(self, first: Tile, offsets: Tile, *looked_up: Tile) -> Rows:
-        start, rows_left = self.start + self.strides.row * first, minimum(self.last - first, offsets.shape[0])
+        start, rows_left = self.start + self.strides.offset(row=first), minimum(self.last - first, offsets.shape[0])
         if not self.contiguous:
-            start += self.strides.row * minimum(offsets, rows_left)
+            start += self.strides.offset(row=minimum(offsets, rows_left))
             return Rows(start, self.width, self.strides.column, aligned=True)
         stride = self.strides.row.to(u32)  # in this order, only the minimum is left for the loop
         return Rows(start + minimum(offsets.to(u32) * stride, rows_left.to(u32) * stride), self.width, aligned=True)
@@ -147,11 +148,11 @@ def attention(
         return layout.load(tensor, batch, kv_head) if spec.dtype.is_fp8 else 1.0
 
     def rows(tensor: Pointer, strides: Strides, width: Tile, token: Tile, head: Tile) -> Rows:
-        start = tensor + (strides.outer * batch + strides.head * head + strides.row * token)
+        start = tensor + strides.offset(outer=batch, head=head, row=token)
         return Rows(start, width, strides.column if spec.narrow else None, aligned=True)
 
     def key_rows(tensor: Pointer, strides: Strides, first_column: Tile | int, width: Tile, last: Tile) -> Source:
-        start = tensor.of(spec.dtype) + (strides.outer * batch + strides.head * kv_head + strides.column * first_column)
+        start = tensor.of(spec.dtype) + strides.offset(outer=batch, head=kv_head, column=first_column)
         return _KeyRows(start, strides, width, not spec.narrow, last)
 
     scale = the.scores.scale * descale(q_descale, the.scores.q_descale) * descale(k_descale, the.scores.k_descale)
@@ -173,7 +174,8 @@ def attention(
     sink = the.sinks.load(sinks, batch, head, spec.shape.half)
     output, log_sum = result.normalised(descale(v_descale, the.v_descale), sink)
     column, live = v_column + wave.column_block * wave.columns, token < the.q_len
-    rows(out.of(spec.out) + column, the.out, the.head_dim_v - column, token, head).store(output.to(spec.out), live)
+    output = narrow_to_nearest(output, spec.out)
+    rows(out.of(spec.out) + column, the.out, the.head_dim_v - column, token, head).store(output, live)
     with when(lse.given & (full(SCALAR, column, i32) == 0)):
         (lse.of(f32) + ((batch.to(i64) * the.heads + head) * the.q_len + token)).store(log_sum, live)
 

@@ -15,6 +15,7 @@ from ..compiler.language import (
     full,
     kernel,
     minimum,
+    narrow_to_nearest,
     target,
     when,
     where,
@@ -157,7 +158,7 @@ def paged_attention(
             return Rows(sequence.rows(q.of(spec.dtype), the.q, token, head), the.head_dim, aligned=True)
 
         def cached(tensor: Pointer, strides: Strides, column: Tile | int, width: Tile, last: Tile) -> Source:
-            start = tensor.of(spec.cache) + (strides.head * kv_head + column)
+            start = tensor.of(spec.cache) + (strides.offset(head=kv_head) + column)
             return CachedRows(sequence, start, strides, width - column, True, last)
 
         scoring = sequence.scoring(k_descale, slopes, bias, kv_head, spec.dtype)
@@ -172,7 +173,7 @@ def paged_attention(
         def store_output() -> None:
             start = sequence.rows(out.of(spec.out), the.out, token, head) + column
             output = Rows(start, the.head_dim_v - column, aligned=True)
-            output.store(result.normalised(factor, sink)[0].to(spec.out), live)
+            output.store(narrow_to_nearest(result.normalised(factor, sink)[0], spec.out), live)
 
         if not spec.shape.decode:
             store_output()

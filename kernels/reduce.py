@@ -24,6 +24,7 @@ from ..compiler.language import (
     kernel,
     maximum,
     minimum,
+    narrow_to_nearest,
     repeat_while,
     target,
     thread_index,
@@ -123,14 +124,15 @@ def reduce_segments(workspace: Pointer, out: Pointer, starts: Pointer, the: Redu
     with when((token >= begin) & (token < end)):
         slots, own = Workspace(workspace, row, the.segments, the.head_dim_v), PartialVariable.empty(layout)
         teams, first = the.lanes_across.divide(full(SCALAR, target().wave_size, i32))[0], Variable(0)
-        for _ in repeat_while(lambda: first.value < the.segments):
+        for _ in repeat_while(lambda: first.value < maximum(the.segments, 1)):  # so no path skips the loop
             own.merge(*(slots.load(first.value + team + k * teams, column, layout) for k in range(_AT_ONCE)))
             first.value = first.value + _AT_ONCE * teams
 
         part = own.value.under(_among_teams(own.value.top, maximum, across))
         whole = Partial(part.top, *(_among_teams(tile, Tile.__add__, across) for tile in (part.total, part.weighted)))
-        start = out.of(spec.out) + (the.out.row * token + the.out.head * head + column)
-        Rows(start, the.head_dim_v - column, aligned=True).store(whole.normalised()[0].to(spec.out), team == 0)
+        start = out.of(spec.out) + (the.out.offset(row=token, head=head) + column)
+        output = narrow_to_nearest(whole.normalised()[0], spec.out)
+        Rows(start, the.head_dim_v - column, aligned=True).store(output, team == 0)
 
 
 def _among_teams(tile: Tile, combine: Callable[[Tile, Tile], Tile], across: Tile) -> Tile:

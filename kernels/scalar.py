@@ -15,6 +15,7 @@ from ..compiler.language import (
     i32,
     kernel,
     loop,
+    narrow_to_nearest,
     row_sum,
     wave_row,
     when,
@@ -82,7 +83,8 @@ def scalar_attention(
         visible, result = sequence.band.seen_by(token), PartialVariable.empty(layout)
 
         def cached(tensor: Pointer, strides: Strides, width: Tile, key: Tile) -> Tile:
-            source = CachedRows(sequence, tensor.of(spec.cache) + strides.head * kv_head, strides, width, False, key)
+            start = tensor.of(spec.cache) + strides.offset(head=kv_head)
+            source = CachedRows(sequence, start, strides, width, False, key)
             here = full(SCALAR, 0, i32)
             return source.rows(key, here, *source.look_up(key, here)).load(layout).to(f32)
 
@@ -95,4 +97,4 @@ def scalar_attention(
         sink = scoring.shifted_sink(the.sinks.load(sinks, index, head, spec.dtype), token, head)
         output, _ = result.value.normalised(sequence.output_factor(v_descale, output_scale, kv_head), sink)
         start = sequence.rows(out.of(spec.out), the.out, token, head)
-        Rows(start, the.head_dim_v, the.out.column).store(output.to(spec.out))
+        Rows(start, the.head_dim_v, the.out.column).store(narrow_to_nearest(output, spec.out))

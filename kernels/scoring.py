@@ -18,17 +18,14 @@ from ..compiler.language import (
     in_parts,
     maximum,
     minimum,
-    reciprocal,
+    soft_cap,
     sqrt,
-    tanh,
     u8,
     u32,
     when,
     where,
 )
 from .arguments import PerHead, Strides, load_encoded
-
-_TANH_IS_LINEAR_BELOW = 2.0**-12  # to float32's precision
 
 
 class ScoreArguments(Record):
@@ -66,8 +63,7 @@ class Scoring:
         """`products` are those of the keys from `start` on. `place` gives each row's token and head."""
         scores, cap = Variable(products * self.scale), self.arguments.softcap
         with when(cap != 0.0):
-            ratio = scores.value * reciprocal(cap)  # under a huge cap it underflows, and the score stays as it is
-            scores.value = where(abs(ratio) < _TANH_IS_LINEAR_BELOW, scores.value, tanh(ratio) * cap)
+            scores.value = soft_cap(scores.value, cap)
         with when(self.slopes.given):
             scores.value = self._with_alibi(scores.value, start, *place())
         with when(self.bias.given):
@@ -97,7 +93,7 @@ class Scoring:
     def _with_bias(self, scores: Tile, start: Tile, token: Tile, head: Tile) -> Tile:
         table, strides = self.arguments, self.arguments.bias
         row = minimum(token, table.bias_rows - 1)
-        rows = self.bias.of(u8) + (strides.outer * self.sequence + strides.head * head + strides.row * row)
+        rows = self.bias.of(u8) + strides.offset(outer=self.sequence, head=head, row=row)
         first, columns = start - self.offset if self.paged else start, table.bias_columns.to(u32)
 
         def biased(part: Tile) -> Tile:

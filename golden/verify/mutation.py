@@ -6,6 +6,7 @@ from itertools import cycle
 from random import Random
 
 from ...emulator.coverage import Coverage
+from ...emulator.program import read_listing
 from ...hardware.arch import get_arch
 from ...runtime.emulated import EmulatorDevice
 from ...toolchain.code_object import CodeObject
@@ -28,9 +29,10 @@ class Trial:
 
 
 def try_mutants(subjects: Sequence[Subject], count: int, seed: int) -> Iterator[Trial]:
-    """Each mutant's object is drawn at random, and the kinds take turns."""
+    """Objects are drawn in proportion to their code, and the kinds take turns."""
     random, kinds = Random(seed), cycle(KINDS)
-    shares = random.choices(range(len(subjects)), k=count)
+    sizes = [len(Coverage(read_listing(subject.hsaco)).code) for subject in subjects]
+    shares = random.choices(range(len(subjects)), sizes, k=count)
     for index, subject in enumerate(subjects):
         if not (left := shares.count(index)):
             continue

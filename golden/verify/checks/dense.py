@@ -14,6 +14,7 @@ from ...cases import Array, Draws
 from ...compare import LIMITS, LSE_LIMIT, lse_error, row_error
 from .fast_path import check_fast_path
 from .layouts import backwards, spaced
+from .means import check_means
 from .result import Check
 from .scores import LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, tokens_for
 
@@ -30,6 +31,10 @@ def check_dense(spec: Dense, device: Device) -> Iterator[Check]:
     cases = _Cases(spec, device)
     for case in cases:
         yield from run(*case)
+    q, k, v = cases.tensors(1, 1, cases.tokens, cases.tokens + 2)
+    q[...] = 0
+    out = ops.attention(q, k, v, causal="bottom_right", device=device, kernel=spec)
+    yield check_means(out, reference.attention(q, k, v, causal="bottom_right"))
     yield from check_fast_path(device, lambda spiked: run(*cases.level(spiked)))
 
 
@@ -75,7 +80,7 @@ class _Cases:
     def padded(self) -> _Case:
         """Lengths on both sides of a step's end, and entries with no query and with no key."""
         tokens, few = self.tokens, self.few
-        q_lens, kv_lens = [tokens, 0, 2, tokens, tokens - 1], [few + 1, 9, 0, few - 1, 1]
+        q_lens, kv_lens = [tokens, 0, tokens, tokens, tokens - 1], [few + 1, 9, 0, few - 1, 1]
         q, k, v = self.tensors(5, 2, tokens, few + 1, short=self.run)
         for entry, (q_len, kv_len) in enumerate(zip(q_lens, kv_lens, strict=True)):
             q[entry, :, q_len:] = k[entry, :, kv_len:] = v[entry, :, kv_len:] = np.nan

@@ -15,6 +15,7 @@ from ...compare import LIMITS
 from ...reference import widen
 from .fast_path import check_fast_path
 from .layouts import backwards, spaced
+from .means import check_means
 from .result import Check
 from .scores import LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, tokens_for
 
@@ -34,6 +35,10 @@ def check_paged(spec: Paged | Scalar, device: Device) -> Iterator[Check]:
     cases = _Cases(spec, device)
     for case in cases:
         yield from run(*case)
+    means = cases.batch([cases.tokens], [cases.tokens + 2], 1, spec.head_dim)
+    means.arguments["q"][...] = 0
+    yield from run("a sequence with equal scores", means, (1,))
+    yield check_means(means.out, means.reference())
     if not isinstance(spec, Scalar):
         yield from check_fast_path(device, lambda spiked: run(*cases.level(spiked)))
 
@@ -78,7 +83,7 @@ class _Cases:
 
     def mixed(self) -> _Case:
         """Lengths on both sides of a step's end, and sequences with no query and with no key."""
-        q_lens = [self.tokens, 0, 1, 2, 1, self.tokens]
+        q_lens = [self.tokens, 0, self.tokens, 2, 1, self.tokens]
         kv_lens = [self.few + 1, 5, 0, self.few - 1, 2 * self.tiling.block_keys + 1, 2]
         tables = {name: backwards(self.draws.uniform(0.5, 1.5, 6, 2)) for name in ("k_descale", "v_descale")}
         sinks = self.draws.normal(None, 2 * RATIO, deviation=3)
