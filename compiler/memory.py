@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 from .builder import Builder, Element, Value, current, llvm_type
@@ -200,7 +200,9 @@ class Rows:
             inside = inside & live
         _require_own_addresses((self.start.shape[0], tile.shape[1]), tile, live)
         addresses = self.addresses(tile.layout, clamped=False)
-        _store(addresses, tile, live if inside is None else inside, self.alignment(tile.layout))
+        offsets = tile.layout.columns.offsets
+        cut_short = inside is not None and (live is None or live.shape[1] == 1) and offsets == tuple(sorted(offsets))
+        _store(addresses, tile, live if inside is None else inside, self.alignment(tile.layout), cut_short)
 
 
 def _each(elements: list[Element], times: int) -> list[Element]:
@@ -226,22 +228,24 @@ def _require_own_addresses(shape: tuple[int, int], tile: Tile, live: Tile | None
         raise KernelError(f"a tile of shape {tile.shape} cannot be stored at addresses of shape {shape}")
 
 
-def _store(addresses: Tile, tile: Tile, live: Tile | None, alignment: int) -> None:
+def _store(addresses: Tile, tile: Tile, live: Tile | None, alignment: int, cut_short: bool = False) -> None:
+    """`cut_short` says that a row has nothing live after a place that is not, so that its branches may nest."""
     builder, run = current(), len(tile.held[0]) // len(addresses.held[0])
     if live is not None:
         require_type(live, boolean, "`live`")
     conditions = None if live is None else full(addresses.layout, live).held
-    # Stores under one condition share a branch.
-    groups: dict[Element | None, list[tuple[Element, list[Element]]]] = {}
+    # Stores under one condition share a branch. Each nest is a chain of branches, one inside the other.
+    nests: dict[tuple[Element | None, ...], dict[Element | None, list[tuple[Element, list[Element]]]]] = {}
     for row, (places, elements) in enumerate(zip(addresses.held, tile.held, strict=True)):
-        for index, at in enumerate(places):
-            condition = None if conditions is None else conditions[row][index]
-            groups.setdefault(condition, []).append((at, elements[index * run : (index + 1) * run]))
-    for condition, stores in groups.items():
-        guard: AbstractContextManager[None] = (
-            nullcontext() if condition is None else branch(builder.gather([condition]))
-        )
-        with guard:
-            for at, elements in stores:
-                value = builder.as_words(builder.gather(elements))
-                builder.lines.append(f"store {value}, {builder.gather([at])}, align {alignment}")
+        own = [None] * len(places) if conditions is None else conditions[row]
+        for index, (at, condition) in enumerate(zip(places, own, strict=True)):
+            nest = nests.setdefault(tuple(own) if cut_short else (condition,), {})
+            nest.setdefault(condition, []).append((at, elements[index * run : (index + 1) * run]))
+    for nest in nests.values():
+        with ExitStack() as branches:
+            for condition, stores in nest.items():
+                if condition is not None:
+                    branches.enter_context(branch(builder.gather([condition])))
+                for at, elements in stores:
+                    value = builder.as_words(builder.gather(elements))
+                    builder.lines.append(f"store {value}, {builder.gather([at])}, align {alignment}")

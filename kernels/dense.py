@@ -19,12 +19,12 @@ from ..compiler.language import (
     f32,
     full,
     i32,
-    i64,
     kernel,
     minimum,
     narrow_to_nearest,
     target,
     u32,
+    u64,
     when,
     where,
     workgroup_index,
@@ -112,11 +112,13 @@ class _KeyRows(Source):
         self.dtype = self.start.dtype
 
     def rows(self, first: Tile, offsets: Tile, *looked_up: Tile) -> Rows:
-        start, rows_left = self.start + self.strides.offset(row=first), minimum(self.last - first, offsets.shape[0])
+        rows_left = minimum(self.last - first, offsets.shape[0])
         if not self.contiguous:
-            start += self.strides.offset(row=minimum(offsets, rows_left))
+            start = self.start + self.strides.offset(row=first + minimum(offsets, rows_left))
             return Rows(start, self.width, self.strides.column, aligned=True)
-        stride = self.strides.row.to(u32)  # in this order, only the minimum is left for the loop
+        stride = self.strides.row.to(u32)  # the gate has seen that it fits
+        start = self.start + stride.to(u64) * first.to(u32)
+        # In this order, only the minimum is left for the loop.
         return Rows(start + minimum(offsets.to(u32) * stride, rows_left.to(u32) * stride), self.width, aligned=True)
 
 
@@ -177,7 +179,8 @@ def attention(
     output = narrow_to_nearest(output, spec.out)
     rows(out.of(spec.out) + column, the.out, the.head_dim_v - column, token, head).store(output, live)
     with when(lse.given & (full(SCALAR, column, i32) == 0)):
-        (lse.of(f32) + ((batch.to(i64) * the.heads + head) * the.q_len + token)).store(log_sum, live)
+        row = (batch.to(u32).to(u64) * the.heads.to(u32) + head.to(u32)) * the.q_len.to(u32) + token.to(u32)
+        (lse.of(f32) + row).store(log_sum, live)
 
 
 def _workgroup(the: DenseArguments) -> tuple[Tile, Tile, Tile]:

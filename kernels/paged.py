@@ -12,7 +12,6 @@ from ..compiler.language import (
     Rows,
     Source,
     Tile,
-    full,
     kernel,
     minimum,
     narrow_to_nearest,
@@ -28,7 +27,6 @@ from .batch import BatchArguments, CachedRows, Sequence, find_sequence
 from .mask import Keys
 from .packing import Packing
 from .reduce import Workspace
-from .softmax import Partial
 from .spec import DTYPES, HALVES, require_one_of, storage_suffix
 from .tiled import TiledSpec
 from .tiling import NoRoomError, Shape, Tiling, all_tilings
@@ -182,8 +180,7 @@ def paged_attention(
             store_output()
         with when(the.segments.value > 1):
             segment = workgroup_index(2)
-            of_sink = Partial.of_key(where(segment == 0, sink, -math.inf), full(sink.layout, 0.0))
-            scaled = Partial(result.top, result.total, result.weighted * factor).merged(of_sink)
+            scaled = result.with_sink(where(segment == 0, sink, -math.inf), factor)
             slots = Workspace(
                 workspace, (sequence.start + token) * the.heads + head, the.segments.value, the.head_dim_v
             )

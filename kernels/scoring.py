@@ -93,7 +93,8 @@ class Scoring:
     def _with_bias(self, scores: Tile, start: Tile, token: Tile, head: Tile) -> Tile:
         table, strides = self.arguments, self.arguments.bias
         row = minimum(token, table.bias_rows - 1)
-        rows = self.bias.of(u8) + strides.offset(outer=self.sequence, head=head, row=row)
+        place = {} if self.paged else {"outer": self.sequence, "head": head}
+        rows = self.bias.of(u8) + strides.offset(**place, row=row)
         first, columns = start - self.offset if self.paged else start, table.bias_columns.to(u32)
 
         def biased(part: Tile) -> Tile:

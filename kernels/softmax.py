@@ -75,13 +75,23 @@ class Partial:
             merged = Partial(merged.top, total, weighted)
         return merged
 
+    def with_sink(self, sink: Tile, factor: Tile) -> "Partial":
+        """The same with a sink, and with the values times `factor`."""
+        top, total, kept = self._sunk(sink)
+        return Partial(top, total, self.weighted * (kept * factor))
+
+    def _sunk(self, sink: Tile) -> tuple[Tile, Tile, Tile]:
+        """A sink is one more score, with no value. Gives the new top and total, and what is kept of the old weights."""
+        top = maximum(self.top, sink)
+        kept = exp(self.top - _finite(top))
+        return top, fma(self.total, kept, exp(sink - _finite(top)) * UNIT_WEIGHT), kept
+
     def normalised(self, factor: Operand = 1.0, sink: Tile | None = None) -> tuple[Tile, Tile]:
-        """The output times `factor`, and the LSE. A sink is one more score, with no value."""
+        """The output times `factor`, and the LSE."""
         empty, top, total = self.total == 0.0, self.top, self.total
         if sink is not None:
-            top = maximum(top, sink)
-            kept = exp(self.top - top)
-            total, factor = fma(total, kept, exp(sink - top) * UNIT_WEIGHT), kept * factor
+            top, total, kept = self._sunk(sink)
+            factor = kept * factor
         out = where(empty, 0.0, self.weighted * (reciprocal(total) * factor))
         return out, where(empty, -math.inf, top + log(total * (1 / UNIT_WEIGHT)))
 

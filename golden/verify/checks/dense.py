@@ -15,6 +15,7 @@ from ...compare import LIMITS, LSE_LIMIT, lse_error, row_error
 from .fast_path import check_fast_path
 from .layouts import backwards, spaced
 from .means import check_means
+from .nans import check_all_nan, hide_nans, plant_nans
 from .result import Check
 from .scores import LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, tokens_for
 
@@ -36,6 +37,8 @@ def check_dense(spec: Dense, device: Device) -> Iterator[Check]:
     out = ops.attention(q, k, v, causal="bottom_right", device=device, kernel=spec)
     yield check_means(out, reference.attention(q, k, v, causal="bottom_right"))
     yield from check_fast_path(device, lambda spiked: run(*cases.level(spiked)))
+    for case, tensors, options in cases.nans() if spec.dtype.is_fp8 else ():
+        yield check_all_nan(case, ops.attention(*tensors, **options, device=device, kernel=spec))
 
 
 class _Cases:
@@ -49,6 +52,7 @@ class _Cases:
     def __iter__(self) -> Iterator[_Case]:
         for case in (self.padded, self.peaks, self.biased, self.capped, self.ties):
             yield case()
+        yield from self.hidden()
 
     def tensors(self, batch: int, kv_heads: int, tokens: int, keys: int, short: int = 0) -> tuple[Array, Array, Array]:
         spec = self.spec
@@ -76,6 +80,25 @@ class _Cases:
         q, k, v = self.tensors(1, 1, 1, 2 * self.tiling.block_keys)
         plant_last_spike(q[0].swapaxes(0, 1), k[0, 0], spiked)
         return f"attention with {'one spike' if spiked else 'level scores'}", (q, k, v), {"scale": LEVEL_SCALE}
+
+    def hidden(self) -> Iterator[_Case]:
+        shape = 1, RATIO, self.tokens, 2 * self.few
+        biases = [self.draws.normal(dtype, *shape) for dtype in (None, self.spec.shape.half)]
+        for mask in (*biases, self.draws.random.random(shape) < 0.8):
+            q, k, v = self.tensors(1, 1, *shape[2:])
+            hide_nans(k[0, 0], mask, self.few)
+            yield f"attention with NaN keys behind a {mask.dtype} mask", (q, k, v), {"mask": mask}
+
+    def nans(self) -> Iterator[_Case]:
+        """Every output must be NaN. An 8-bit NaN has to be told from a number as it is widened."""
+        tile = self.tiling.block_keys
+        q, k, v = self.tensors(2, 4, tile, tile)
+        plant_nans(self.draws, q[0], -1)
+        plant_nans(self.draws, k[1], -1)
+        yield "attention with a NaN in each query or its only key", (q, k, v), {"window": (0, 0)}
+        q, k, v = self.tensors(1, 4, 1, tile)
+        plant_nans(self.draws, v, -2)
+        yield "attention with a NaN in each column of V", (q, k, v), {}
 
     def padded(self) -> _Case:
         """Lengths on both sides of a step's end, and entries with no query and with no key."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .... import ops
 from ....compiler.memory import WIDEST_ACCESS
 from ....kernels.paged import Decode, Paged
 from ....kernels.scalar import Scalar
@@ -16,6 +17,7 @@ from ...reference import widen
 from .fast_path import check_fast_path
 from .layouts import backwards, spaced
 from .means import check_means
+from .nans import check_all_nan, hide_nans, plant_nans
 from .result import Check
 from .scores import LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, tokens_for
 
@@ -41,6 +43,11 @@ def check_paged(spec: Paged | Scalar, device: Device) -> Iterator[Check]:
     yield check_means(means.out, means.reference())
     if not isinstance(spec, Scalar):
         yield from check_fast_path(device, lambda spiked: run(*cases.level(spiked)))
+    for name, batch in cases.nans() if spec.cache.is_fp8 else ():
+        batch.out[...] = 0
+        segments = 1 if isinstance(spec, Decode) else None
+        ops.unified_attention(out=batch.out, **batch.arguments, device=device, kernel=spec, segments=segments)
+        yield check_all_nan(name, batch.out)
 
 
 class _Cases:
@@ -55,6 +62,7 @@ class _Cases:
     def __iter__(self) -> Iterator[_Case]:
         for case in (self.mixed, self.peaks, self.biased, self.capped, self.cancelled, self.ties):
             yield case()
+        yield from self.hidden()
 
     def batch(self, q_lens: list[int], kv_lens: list[int], kv_heads: int, head_dim: int, **options: Any) -> PagedCase:
         spec, sizes = self.spec, {"heads": kv_heads * RATIO, "kv_heads": kv_heads, "head_dim": head_dim}
@@ -80,6 +88,26 @@ class _Cases:
         with case.editing(0) as (q, k, _):
             plant_last_spike(q, k[:, 0], spiked)
         return f"a sequence with {'one spike' if spiked else 'level scores'}", case, (1,)
+
+    def hidden(self) -> Iterator[_Case]:
+        tokens = 2 * self.few
+        for bias in (self.draws.normal(dtype, tokens, tokens) for dtype in (None, self.spec.dtype)):
+            case = self.batch([tokens], [tokens], 1, self.run, qq_bias=bias, causal=False)
+            with case.editing(0) as (_, k, _):
+                hide_nans(k[:, 0], bias, self.few)
+            yield f"a sequence with NaN keys behind a {bias.dtype} bias", case, (1,)
+
+    def nans(self) -> Iterator[tuple[str, PagedCase]]:
+        """Every output must be NaN. An 8-bit NaN has to be told from a number as it is widened."""
+        tile = self.tiling.block_keys
+        case = self.batch([tile], [tile], 4, self.spec.head_dim, window_size=(0, 0))
+        with case.editing(0) as (_, k, _):
+            plant_nans(self.draws, k, -1)
+        yield "a sequence with a NaN in each query's only key", case
+        case = self.batch([1], [tile], 4, self.spec.head_dim)
+        with case.editing(0) as (_, _, v):
+            plant_nans(self.draws, v, 0)
+        yield "a sequence with a NaN in each column of V", case
 
     def mixed(self) -> _Case:
         """Lengths on both sides of a step's end, and sequences with no query and with no key."""

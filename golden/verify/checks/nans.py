@@ -1,0 +1,26 @@
+"""A NaN must reach the rows that see it, and no other. Each element of a tile has its own code for both."""
+
+import numpy as np
+
+from ...cases import Array, Draws
+from ...compare import worst
+from ...reference import widen
+from .result import Check
+
+
+def hide_nans(k: Array, bias: Array, few: int) -> None:
+    """Changes k [2 × few, D] and bias [..., 2 × few]. The first step hides its even keys, and the second its odd."""
+    keys = np.arange(2 * few)
+    hidden = keys % 2 == keys // few
+    k[hidden], bias[..., hidden] = np.nan, False if bias.dtype == np.bool_ else -np.inf
+
+
+def plant_nans(draws: Draws, array: Array, axis: int) -> None:
+    """One in each line along that axis."""
+    places = draws.random.random(array.shape).argmax(axis, keepdims=True)
+    np.put_along_axis(array, places, np.nan, axis)
+
+
+def check_all_nan(case: str, out: Array) -> Check:
+    got = widen(out)
+    return Check(case, worst(np.where(np.isnan(got), 0.0, np.inf), got, np.full_like(got, np.nan)), 0.0)
