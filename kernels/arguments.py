@@ -87,7 +87,7 @@ def load_encoded(at: Pointer, encoding: Tile, half: DType, *, booleans: bool = F
         yield at.of(half, aligned=True).load(constant=True).to(f32)
     if booleans:
         with when(encoding == Encoding.BOOLEAN):
-            yield where(at.of(u8).load(constant=True).to(u32) != 0, 0.0, -math.inf)
+            yield where(at.of(u8).load(constant=True).to(u32) != 0, -0.0, -math.inf)  # adding -0 is no operation
 
 
 class PerHead(Record):

@@ -32,10 +32,9 @@ def check_dense(spec: Dense, device: Device) -> Iterator[Check]:
     cases = _Cases(spec, device)
     for case in cases:
         yield from run(*case)
-    q, k, v = cases.tensors(1, 1, cases.tokens, cases.tokens + 2)
-    q[...] = 0
-    out = ops.attention(q, k, v, causal="bottom_right", device=device, kernel=spec)
-    yield check_means(out, reference.attention(q, k, v, causal="bottom_right"))
+    for _, tensors, options in cases.means():
+        out = ops.attention(*tensors, **options, device=device, kernel=spec)
+        yield check_means(out, reference.attention(*tensors, **options))
     yield from check_fast_path(device, lambda spiked: run(*cases.level(spiked)))
     for case, tensors, options in cases.nans() if spec.dtype.is_fp8 else ():
         yield check_all_nan(case, ops.attention(*tensors, **options, device=device, kernel=spec))
@@ -52,7 +51,8 @@ class _Cases:
     def __iter__(self) -> Iterator[_Case]:
         for case in (self.padded, self.peaks, self.biased, self.capped, self.ties):
             yield case()
-        yield from self.hidden()
+        for cases in (self.hidden, self.alone, self.widths):
+            yield from cases()
 
     def tensors(self, batch: int, kv_heads: int, tokens: int, keys: int, short: int = 0) -> tuple[Array, Array, Array]:
         spec = self.spec
@@ -80,6 +80,29 @@ class _Cases:
         q, k, v = self.tensors(1, 1, 1, 2 * self.tiling.block_keys)
         plant_last_spike(q[0].swapaxes(0, 1), k[0, 0], spiked)
         return f"attention with {'one spike' if spiked else 'level scores'}", (q, k, v), {"scale": LEVEL_SCALE}
+
+    def means(self) -> Iterator[_Case]:
+        """On the slow path and on the fast."""
+        for keys, causal in ((self.tokens + 2, "bottom_right"), (2 * self.tiling.block_keys, None)):
+            q, k, v = self.tensors(1, 2, self.tokens, keys)
+            yield "attention with equal scores", (np.zeros_like(q), k, v), {"causal": causal}
+
+    def alone(self) -> Iterator[_Case]:
+        """Any one option must keep the second tile off the fast path, in every wave."""
+        tokens, keys = tokens_for(self.tiling.block_rows), 2 * self.tiling.block_keys
+        options = {
+            "softcap": 1.0,
+            "alibi_slopes": self.draws.uniform(2, 4, RATIO) / keys,
+            "mask": self.draws.normal(None, RATIO, tokens, keys),
+        }
+        for name, value in options.items():
+            yield f"attention with only {name}", self.tensors(1, 1, tokens, keys), {name: value}
+
+    def widths(self) -> Iterator[_Case]:
+        """Each run of columns has its own comparison with the head size."""
+        for width in () if self.spec.narrow else range(self.run, self.spec.head_dim, self.run):
+            q, k, v = (each[..., :width] for each in self.tensors(1, 1, self.tokens - 1 or 1, 3))
+            yield f"attention with a head size of {width}", (q, k, v), {}
 
     def hidden(self) -> Iterator[_Case]:
         shape = 1, RATIO, self.tokens, 2 * self.few

@@ -37,10 +37,9 @@ def check_paged(spec: Paged | Scalar, device: Device) -> Iterator[Check]:
     cases = _Cases(spec, device)
     for case in cases:
         yield from run(*case)
-    means = cases.batch([cases.tokens], [cases.tokens + 2], 1, spec.head_dim)
-    means.arguments["q"][...] = 0
-    yield from run("a sequence with equal scores", means, (1,))
-    yield check_means(means.out, means.reference())
+    for name, means, counts in cases.means():
+        yield from run(name, means, counts)
+        yield check_means(means.out, means.reference())
     if not isinstance(spec, Scalar):
         yield from check_fast_path(device, lambda spiked: run(*cases.level(spiked)))
     for name, batch in cases.nans() if spec.cache.is_fp8 else ():
@@ -62,7 +61,8 @@ class _Cases:
     def __iter__(self) -> Iterator[_Case]:
         for case in (self.mixed, self.peaks, self.biased, self.capped, self.cancelled, self.ties):
             yield case()
-        yield from self.hidden()
+        for cases in (self.hidden, self.alone, self.widths):
+            yield from cases()
 
     def batch(self, q_lens: list[int], kv_lens: list[int], kv_heads: int, head_dim: int, **options: Any) -> PagedCase:
         spec, sizes = self.spec, {"heads": kv_heads * RATIO, "kv_heads": kv_heads, "head_dim": head_dim}
@@ -88,6 +88,33 @@ class _Cases:
         with case.editing(0) as (q, k, _):
             plant_last_spike(q, k[:, 0], spiked)
         return f"a sequence with {'one spike' if spiked else 'level scores'}", case, (1,)
+
+    def means(self) -> Iterator[_Case]:
+        """On the slow path and on the fast."""
+        for keys, causal in ((self.tokens + 2, True), (2 * self.tiling.block_keys, False)):
+            case = self.batch([self.tokens], [keys], 2, self.spec.head_dim, causal=causal)
+            case.arguments["q"][...] = 0
+            yield "a sequence with equal scores", case, (1,)
+
+    def alone(self) -> Iterator[_Case]:
+        """Any one option must keep the second tile off the fast path, in every wave."""
+        tokens = max(tokens_for(self.tiling.block_rows), self.tiling.block_keys)
+        keys = max(tokens, 2 * self.tiling.block_keys)
+        options = {
+            "softcap": 1.0,
+            "alibi_slopes": self.draws.uniform(2, 4, RATIO) / keys,
+            "qq_bias": self.draws.normal(None, tokens, tokens),
+        }
+        for name, value in options.items():
+            others = {"causal": False, "sinks": self.draws.normal(None, RATIO) + np.float32(np.log(keys))}
+            case = self.batch([tokens], [keys], 1, self.run, **others, **{name: value})
+            yield f"a sequence with sinks and only {name}", case, (1,)
+
+    def widths(self) -> Iterator[_Case]:
+        """Each run of columns has its own comparison with the head size."""
+        for width in () if self.any_strides else range(self.run, self.spec.head_dim, self.run):
+            case = self.batch([self.tokens - 1 or 1], [3], 1, width, causal=False)
+            yield f"a sequence with a head size of {width}", case, (2,)
 
     def hidden(self) -> Iterator[_Case]:
         tokens = 2 * self.few
