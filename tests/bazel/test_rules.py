@@ -33,6 +33,14 @@ def test_a_wrong_kernel_cannot_enter_a_zip(module):
         assert "rmsnorm failed on emulator:gfx1100" in module.refusal("build", "//:release_gfx1100")
 
 
+def test_a_kernel_whose_check_runs_too_little_of_it_cannot_enter_a_zip(module):
+    never = "with gl.when(gl.workgroup_index() == 1000):\n        y.of(gl.f32).store(gl.full(gl.SCALAR, 1.0))\n    "
+    with module.edited("rmsnorm.py", "factor = ", never + "factor = "):
+        module.bazel("build", "//:release_gfx1100")
+        with module.edited("BUILD", "no_scratch = True", "min_coverage = 1"):
+            assert "of its instructions ran, and 100.00% must" in module.refusal("build", "//:release_gfx1100")
+
+
 def test_a_broken_contract_fails_the_build(module):
     with module.edited("BUILD", "no_scratch = True", 'forbidden = ["v_rsq*"]'):
         assert "v_rsq_f32" in module.refusal("build", "//:rmsnorm_gfx1100")

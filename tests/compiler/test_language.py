@@ -70,6 +70,27 @@ def test_quick_narrowing_has_no_bias_once_its_gain_is_applied(arch, truncates):
     assert abs(bias(lambda x: gl.narrow_quickly(x * gl.narrowing_gain(gl.bf16), gl.bf16))) < 1e-4
 
 
+@pytest.mark.parametrize("arch", ["gfx1032", "gfx942", "gfx950"])
+def test_narrowing_to_nearest_differs_from_a_cast_only_in_ties(arch):
+    upper = np.random.default_rng(0).integers(0x1000, 0x7F80, 256, np.uint32) << 16
+    bits = upper | np.resize([0, 0x7FFF, 0x8001, 0xFFFF], 256).astype(np.uint32)
+    bits[:7] = 0, 0x7F800000, 0x7F7FFFFF, 0x7F800001, 0x7FFFFFFF, 0x3F808000, 0x3F818000
+    values = np.concatenate([bits, bits | 1 << 31]).view(np.float32)
+    got = apply(lambda x: gl.narrow_to_nearest(x, gl.bf16), arch, gl.f32, gl.bf16, values).astype(np.float32)
+    with np.errstate(invalid="ignore", over="ignore"):
+        want = values.astype(ml_dtypes.bfloat16).astype(np.float32)
+    if arch != "gfx950":
+        want[[5, 256 + 5]] = 1 + 2**-7, -1 - 2**-7
+    np.testing.assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("cap", [1e-3, 1.0, 50.0, 1e20, 3e38])
+def test_a_soft_cap_of_any_size_is_accurate(cap):
+    values = (np.logspace(-10, 30, COUNT) * np.resize([1, -1], COUNT)).astype(np.float32)
+    got = apply(lambda x: gl.soft_cap(x, gl.full(gl.SCALAR, cap)), "gfx1100", gl.f32, gl.f32, values)
+    np.testing.assert_allclose(got, cap * np.tanh(values.astype(float) / cap), rtol=5e-6)
+
+
 @pytest.mark.parametrize("bounds", [(3, 3), (3, 4), (3, 7, 4), (3, 8, 4), (0, 5), (5, 0)], ids=str)
 def test_a_loop_counts_as_range_does(bounds):
     def added(x):

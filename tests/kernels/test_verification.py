@@ -2,14 +2,16 @@
 
 # needs: objects
 
+import math
 from dataclasses import replace
 
 import pytest
 
 from gfxforge.compiler import atoms
+from gfxforge.compiler import language as gl
 from gfxforge.golden.verify.gate import VerificationError, verified_entry
 from gfxforge.hardware.arch import get_arch
-from gfxforge.kernels import mask
+from gfxforge.kernels import mask, packing, scoring, softmax
 from gfxforge.kernels.catalogue import spec_named
 from gfxforge.runtime.objects import find_object
 from gfxforge.toolchain.llvm import disassemble
@@ -19,7 +21,9 @@ SPEC = spec_named("attention_wmma_f16_d64")
 
 
 def test_the_kernel_as_it_is_passes():
-    assert verified_entry(SPEC, find_object(get_arch("gfx1100"), SPEC)).verification.error < 2e-3
+    verification = verified_entry(SPEC, find_object(get_arch("gfx1100"), SPEC)).verification
+    assert verification.error < 2e-3
+    assert verification.coverage >= 0.98
 
 
 def test_a_wrong_atom_layout_fails(monkeypatch):
@@ -32,6 +36,60 @@ def test_a_wrong_atom_layout_fails(monkeypatch):
 def test_a_mask_that_is_one_key_short_fails(monkeypatch):
     monkeypatch.setattr(mask.Band, "seen_by", lambda band, token: band.seen_by_any(token, token - 1))
     with pytest.raises(VerificationError, match="an error of"):
+        verified_entry(SPEC, SPEC.compile("gfx1100").binary)
+
+
+def never_retry(monkeypatch):
+    monkeypatch.setattr(softmax, "_WEIGHTS", {key: (gain, math.inf) for key, (gain, _) in softmax._WEIGHTS.items()})
+
+
+def read_the_first_head_of_the_group(monkeypatch):
+    readable = packing.Packing.readable
+    monkeypatch.setattr(
+        packing.Packing, "readable", lambda own, row: (readable(own, row)[0], own.kv_head * own.ratio.value)
+    )
+
+
+def negate_additive_masks(monkeypatch):
+    load = scoring.load_encoded
+
+    def negated(*arguments, **keywords):
+        return (gl.where(bias == -math.inf, bias, -bias) for bias in load(*arguments, **keywords))
+
+    monkeypatch.setattr(scoring, "load_encoded", negated)
+
+
+def forget_alibi_on_the_fast_path(monkeypatch):
+    only_scales = property(lambda own: (own.arguments.softcap == 0.0) & ~own.bias.given)
+    monkeypatch.setattr(scoring.Scoring, "only_scales", only_scales)
+
+
+@pytest.mark.parametrize(
+    ("arch", "name"),
+    [("gfx1100", "attention_wmma_f16_d64"), ("gfx942", "paged_mfma_bf16_d64"), ("gfx1032", "decode_dot2_f16_d64")],
+)
+@pytest.mark.parametrize(
+    "mistake", [never_retry, read_the_first_head_of_the_group, negate_additive_masks, forget_alibi_on_the_fast_path]
+)
+def test_a_mistake_that_random_inputs_hide_fails(monkeypatch, mistake, arch, name):
+    mistake(monkeypatch)
+    spec = spec_named(name)
+    with pytest.raises(VerificationError, match="an error of"):
+        verified_entry(spec, spec.compile(arch).binary)
+
+
+def test_a_right_kernel_with_code_that_never_ran_fails(monkeypatch):
+    scores = scoring.Scoring.scores
+
+    def with_a_hidden_path(own, *arguments):
+        result = gl.Variable(scores(own, *arguments))
+        with gl.when(own.sequence == 1000):
+            for _ in range(4):
+                result.value = gl.tanh(result.value)
+        return result.value
+
+    monkeypatch.setattr(scoring.Scoring, "scores", with_a_hidden_path)
+    with pytest.raises(VerificationError, match=r"only \d+\.\d+% of its instructions ran, and 98.00% must"):
         verified_entry(SPEC, SPEC.compile("gfx1100").binary)
 
 

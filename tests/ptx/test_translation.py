@@ -3,6 +3,7 @@
 import json
 import random
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 from gfxforge.cli.main import main
 from gfxforge.compiler.ptx import PtxError, parse_ptx, read_ptx, rounding, translate
+from gfxforge.emulator import Fault
 from gfxforge.golden.ptx import check_recording
 from gfxforge.golden.ptx_recording import Recording
 from gfxforge.runtime import open_device
@@ -109,6 +111,27 @@ def test_a_refusal_names_the_file_line_and_instruction(body, reason):
 def test_limits(text, reason):
     with pytest.raises(PtxError, match=reason):
         translate(parse_ptx(text), "gfx1032")
+
+
+@pytest.mark.parametrize(
+    ("edge", "byte", "row", "texel", "written"),
+    [
+        ("trap", 8, 1, np.uint32, (1, 2)),
+        ("clamp", 12, -1, np.uint32, (0, 2)),
+        ("trap", 12, 1, np.uint32, None),
+        ("trap", 8, -1, np.uint32, None),
+        ("clamp", 2, 1, np.uint32, None),
+        ("clamp", 0, 0, np.uint16, None),
+    ],
+)
+def test_a_surface_store_traps_outside_or_on_part_of_a_texel(edge, byte, row, texel, written):
+    body = f"ld.param.u64 %d, [s]; sust.b.2d.b32.{edge} [%d, {{%a, %b}}], {{%c}}"
+    text, device = program(body).replace("u64 p)", "u64 p, .param .u64 s)"), open_device("emulator:gfx1100")
+    kernel = device.load(translate(parse_ptx(text), "gfx1100").binary).kernel("test")
+    image = np.zeros((2, 3), texel)
+    with nullcontext() if written else pytest.raises(Fault, match="trap"):
+        kernel.launch(1, 1, [np.array([byte, row, 7, 0], np.int32), device.surface(image)])
+    assert [(*place, image[*place]) for place in np.argwhere(image)] == ([(*written, 7)] if written else [])
 
 
 def mutated(text, chance):
