@@ -1,6 +1,5 @@
 """Run-time arguments that several kernels share. Each record's `of` gives its fields on the host."""
 
-import math
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from functools import reduce
@@ -26,7 +25,6 @@ from ..compiler.language import (
     u32,
     u64,
     when,
-    where,
 )
 
 
@@ -76,18 +74,18 @@ class Encoding(IntEnum):
 
     F32 = 0
     HALF = 1  # the 16-bit type that the kernel computes in
-    BOOLEAN = 2  # true is 0, and false is minus infinity
+    BOOLEAN = 2  # false hides a key
 
 
 def load_encoded(at: Pointer, encoding: Tile, half: DType, *, booleans: bool = False) -> Iterator[Tile]:
-    """Gives the numbers inside a branch for each encoding. Using them there frees their registers at once."""
+    """Gives the entries inside a branch for each encoding. Using them there frees their registers at once."""
     with when(encoding == Encoding.F32):
         yield at.of(f32, aligned=True).load(constant=True)
     with when(encoding == Encoding.HALF):
         yield at.of(half, aligned=True).load(constant=True).to(f32)
     if booleans:
         with when(encoding == Encoding.BOOLEAN):
-            yield where(at.of(u8).load(constant=True).to(u32) != 0, -0.0, -math.inf)  # adding -0 is no operation
+            yield at.of(u8).load(constant=True).to(u32) != 0
 
 
 class PerHead(Record):

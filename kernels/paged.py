@@ -160,13 +160,13 @@ def paged_attention(
             return CachedRows(sequence, start, strides, width - column, True, last)
 
         scoring = sequence.scoring(k_descale, slopes, bias, kv_head, spec.dtype)
+        factor = sequence.output_factor(v_descale, output_scale, kv_head)  # now, which frees its pointers' registers
         keys, values = partial(cached, k, the.k, 0, the.head_dim), partial(cached, v, the.v, v_column, the.head_dim_v)
         result = attend(wave, packing, queries, keys, values, band, scoring)
 
         token, head = packing.place(wave.rows(result.top.layout))
         live, column = (token < sequence.q_len) & (wave.key_block == 0), v_column + wave.column_block * wave.columns
-        sink = scoring.shifted_sink(the.sinks.load(sinks, index, head, spec.dtype), token, head)
-        factor = sequence.output_factor(v_descale, output_scale, kv_head)
+        sink = scoring.shifted_sink(the.sinks.load(sinks, 0, head, spec.dtype), token, head)
 
         def store_output() -> None:
             start = sequence.rows(out.of(spec.out), the.out, token, head) + column

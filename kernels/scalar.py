@@ -94,7 +94,7 @@ def scalar_attention(
             with when(score != -math.inf):
                 result.merge(Partial.of_key(score, cached(v, the.v, the.head_dim_v, key)))
 
-        sink = scoring.shifted_sink(the.sinks.load(sinks, index, head, spec.dtype), token, head)
+        sink = scoring.shifted_sink(the.sinks.load(sinks, 0, head, spec.dtype), token, head)
         output, _ = result.value.normalised(sequence.output_factor(v_descale, output_scale, kv_head), sink)
         start = sequence.rows(out.of(spec.out), the.out, token, head)
         Rows(start, the.head_dim_v, the.out.column).store(narrow_to_nearest(output, spec.out))

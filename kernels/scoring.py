@@ -12,6 +12,7 @@ from ..compiler.language import (
     Record,
     Tile,
     Variable,
+    boolean,
     column_index,
     f32,
     fma,
@@ -80,7 +81,7 @@ class Scoring:
         return where(self.arguments.alibi_sqrt != 0, sink, sink - self._slope(head) * token.to(f32))
 
     def _slope(self, head: Tile) -> Tile:
-        return self.arguments.slopes.load(self.slopes, self.sequence, head, self.half)
+        return self.arguments.slopes.load(self.slopes, 0 if self.paged else self.sequence, head, self.half)
 
     def _with_alibi(self, scores: Tile, start: Tile, token: Tile, head: Tile) -> Tile:
         behind = (token + (self.offset - start) - column_index(scores.layout)).to(f32)
@@ -101,10 +102,16 @@ class Scoring:
             column = (column_index(part.layout) + first).to(u32)
             at, result = rows + strides.column * minimum(column, columns - 1), Variable(part)
             for loaded in load_encoded(at, table.bias_encoding, self.half, booleans=not self.paged):
-                bias = where(column < columns, loaded, 0.0) if self.paged else loaded
-                result.value = where(bias == -math.inf, bias, part + bias)  # which hides a NaN too
+                result.value = _biased(part, where(column < columns, loaded, 0.0) if self.paged else loaded)
             return result.value
 
         # A load in flight takes up to three registers, and each part waits for its own.
         held = len(scores.layout.rows.offsets) * len(scores.layout.columns.offsets)
         return in_parts(biased, scores, 16 if held > 16 else 8)
+
+
+def _biased(scores: Tile, bias: Tile) -> Tile:
+    """False or minus infinity hides a NaN too."""
+    if bias.dtype is boolean:
+        return where(bias, scores, -math.inf)
+    return where(bias == -math.inf, bias, scores + bias)

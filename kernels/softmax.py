@@ -77,20 +77,21 @@ class Partial:
 
     def with_sink(self, sink: Tile, factor: Tile) -> "Partial":
         """The same with a sink, and with the values times `factor`."""
-        top, total, kept = self._sunk(sink)
+        top = maximum(self.top, sink)
+        total, kept = self._sunk(sink, _finite(top))
         return Partial(top, total, self.weighted * (kept * factor))
 
-    def _sunk(self, sink: Tile) -> tuple[Tile, Tile, Tile]:
-        """A sink is one more score, with no value. Gives the new top and total, and what is kept of the old weights."""
-        top = maximum(self.top, sink)
-        kept = exp(self.top - _finite(top))
-        return top, fma(self.total, kept, exp(sink - _finite(top)) * UNIT_WEIGHT), kept
+    def _sunk(self, sink: Tile, top: Tile) -> tuple[Tile, Tile]:
+        """A sink is one more score, with no value. Gives the total under `top`, and what is kept of each weight."""
+        kept = exp(self.top - top)
+        return fma(self.total, kept, exp(sink - top) * UNIT_WEIGHT), kept
 
     def normalised(self, factor: Operand = 1.0, sink: Tile | None = None) -> tuple[Tile, Tile]:
         """The output times `factor`, and the LSE."""
         empty, top, total = self.total == 0.0, self.top, self.total
         if sink is not None:
-            top, total, kept = self._sunk(sink)
+            top = maximum(top, sink)
+            total, kept = self._sunk(sink, top)
             factor = kept * factor
         out = where(empty, 0.0, self.weighted * (reciprocal(total) * factor))
         return out, where(empty, -math.inf, top + log(total * (1 / UNIT_WEIGHT)))

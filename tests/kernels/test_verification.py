@@ -54,7 +54,7 @@ def negate_additive_masks(monkeypatch):
     load = scoring.load_encoded
 
     def negated(*arguments, **keywords):
-        return (gl.where(bias == -math.inf, bias, -bias) for bias in load(*arguments, **keywords))
+        return (x if x.dtype is gl.boolean else gl.where(x == -math.inf, x, -x) for x in load(*arguments, **keywords))
 
     monkeypatch.setattr(scoring, "load_encoded", negated)
 

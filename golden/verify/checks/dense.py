@@ -105,7 +105,7 @@ class _Cases:
             yield f"attention with a head size of {width}", (q, k, v), {}
 
     def hidden(self) -> Iterator[_Case]:
-        shape = 1, RATIO, self.tokens, 2 * self.few
+        shape = 1, RATIO, self.tokens + 1, 2 * self.few
         biases = [self.draws.normal(dtype, *shape) for dtype in (None, self.spec.shape.half)]
         for mask in (*biases, self.draws.random.random(shape) < 0.8):
             q, k, v = self.tensors(1, 1, *shape[2:])

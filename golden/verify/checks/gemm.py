@@ -15,7 +15,7 @@ GEMM_LIMIT = 1e-5  # of Σ |a · b|
 
 
 def check_gemm(spec: Gemm, device: Device) -> Iterator[Check]:
-    for m, n, k in ((16, 16, 32), (64, 64, 64), (67, 72, 40), (3, 8, 8), (130, 120, 24), (5, 40, 0)):
+    for m, n, k in ((16, 16, 32), (64, 64, 64), (67, 72, 40), (3, 8, 8), (130, 120, 24), (130, 136, 0)):
         draws = Draws(m)
         a, b = draws.normal(f16, m, k), draws.normal(f16, k, n)
         got, want = widen(ops.gemm(a, b, device=device, kernel=spec)), widen(a) @ widen(b)

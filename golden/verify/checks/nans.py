@@ -9,10 +9,14 @@ from .result import Check
 
 
 def hide_nans(k: Array, bias: Array, few: int) -> None:
-    """Changes k [2 × few, D] and bias [..., 2 × few]. The first step hides its even keys, and the second its odd."""
+    """Changes k [2 × few, D] and bias [..., tokens, 2 × few].
+
+    The first step hides its even keys, and the second its odd. The last token sees none.
+    """
     keys = np.arange(2 * few)
     hidden = keys % 2 == keys // few
-    k[hidden], bias[..., hidden] = np.nan, False if bias.dtype == np.bool_ else -np.inf
+    k[hidden] = np.nan
+    bias[..., hidden] = bias[..., -1, :] = False if bias.dtype == np.bool_ else -np.inf
 
 
 def plant_nans(draws: Draws, array: Array, axis: int) -> None:

@@ -59,7 +59,7 @@ class _Cases:
         self.run = 3 if self.any_strides else WIDEST_ACCESS // min(spec.cache.size, spec.out.size)  # columns
 
     def __iter__(self) -> Iterator[_Case]:
-        for case in (self.mixed, self.peaks, self.biased, self.capped, self.cancelled, self.ties):
+        for case in (self.mixed, self.peaks, self.biased, self.capped, self.cancelled, self.ties, self.scattered):
             yield case()
         for cases in (self.hidden, self.alone, self.widths):
             yield from cases()
@@ -82,6 +82,11 @@ class _Cases:
         with case.editing(0) as (q, k, _):
             plant_ties(q, k, tile)
         return "a sequence with huge scores", case, (1, 2)
+
+    def scattered(self) -> _Case:
+        """Every key is on a page of its own, for as long as it takes to use a page that the loop looked up."""
+        case = self.batch([1], [4 * self.tiling.block_keys], 1, self.spec.head_dim, page_size=1)
+        return "a sequence with pages of one key", case, (1,)
 
     def level(self, spiked: bool) -> _Case:
         case = self.batch([1], [2 * self.tiling.block_keys], 1, self.spec.head_dim, softmax_scale=LEVEL_SCALE)
@@ -137,8 +142,8 @@ class _Cases:
         yield "a sequence with a NaN in each column of V", case
 
     def mixed(self) -> _Case:
-        """Lengths on both sides of a step's end, and sequences with no query and with no key."""
-        q_lens = [self.tokens, 0, self.tokens, 2, 1, self.tokens]
+        """Lengths on both sides of a step's end, no query, and no key for several blocks of rows."""
+        q_lens = [self.tokens, 0, tokens_for(2 * self.tiling.block_rows), 2, 1, self.tokens]
         kv_lens = [self.few + 1, 5, 0, self.few - 1, 2 * self.tiling.block_keys + 1, 2]
         tables = {name: backwards(self.draws.uniform(0.5, 1.5, 6, 2)) for name in ("k_descale", "v_descale")}
         sinks = self.draws.normal(None, 2 * RATIO, deviation=3)
