@@ -41,6 +41,16 @@ class Output:
             raise ValueError(f"{self._written.name} shares memory with {names[0]}")
 
 
+def copy_of(tensor: Any) -> Any:
+    return tensor.copy() if isinstance(tensor, np.ndarray) else tensor.clone()
+
+
+def coincide(one: Any, other: Any) -> bool:
+    """Whether an index that both tensors have names the same bytes in each."""
+    strides = [x.strides if isinstance(x, np.ndarray) else x.stride() for x in (one, other)]
+    return _address(one) == _address(other) and strides[0] == strides[1]
+
+
 def _address(tensor: Any) -> int:
     return address_of(tensor) if isinstance(tensor, np.ndarray) else int(tensor.data_ptr())
 

@@ -10,7 +10,7 @@ from ..kernels.cache import Append, AppendArguments, Dequantize, DequantizeArgum
 from ..kernels.spec import FP8, HALVES, Launch, require_one_of
 from ..runtime import Device, select_device
 from . import options
-from .aliasing import Output
+from .aliasing import Output, coincide, copy_of
 from .launching import PLANS_KEPT, Prepared
 from .paged import CACHE_AXES, cache_strides, token_strides
 from .tensors import Signature, View, on_host, signature
@@ -51,8 +51,15 @@ def append_kv(
     chosen = select_device(device, k, k_cache)
     described = tuple(map(signature, (k, v, k_cache, v_cache, slots, positions, *tables)))
     launch, k_out, v_out = _plan_append(chosen, described, rope)
-    k_out.require_apart(k_cache, k, v, v_cache)
-    v_out.require_apart(v_cache, k, v)
+    if shared := k_out.overlapped(k_cache, k, v, v_cache) + v_out.overlapped(v_cache, k, v):
+        # V may be K's first columns, as in MLA, where both writes then store the same bits.
+        same_scale = k_cache.itemsize > 1 or _same_scale(*tables[2:])
+        same_bits = coincide(k, v) and coincide(k_cache, v_cache) and positions is None and same_scale
+        if "v_cache" in shared and not same_bits:
+            raise ValueError("k_cache shares memory with v_cache, and would be given other values")
+        if {"k", "v"} & set(shared):  # one token could be overwritten before it is read
+            k, v = copy_of(k), copy_of(v)
+            launch = _plan_append(chosen, (signature(k), signature(v), *described[2:]), rope)[0]
     if k_cache.itemsize == 1:  # only an fp8 cache is scaled
         options.require_divisor("k_scale", tables[2])
         options.require_divisor("v_scale", tables[3])
@@ -61,6 +68,10 @@ def append_kv(
         if (angles := on_host(positions)) is not None:
             options.require_within("positions", angles[listed >= 0], 0, len(tables[0]) - 1)
     launch(k, v, k_cache, v_cache, slots, positions, *map(options.pointer, tables))
+
+
+def _same_scale(one: Any, other: Any) -> bool:
+    return one is other or (type(one) is type(other) is float and one == other)
 
 
 def _last_of_each(slots: Any) -> Any:

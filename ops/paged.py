@@ -20,7 +20,7 @@ from ..kernels.spec import HALVES
 from ..runtime import Device, select_device
 from ..runtime.objects import released_tiling
 from . import options
-from .aliasing import Output
+from .aliasing import Output, copy_of
 from .launching import PLANS_KEPT, Prepared
 from .tensors import Signature, View, gpu_of, index_signature, on_host, signature
 from .tracing import traced
@@ -123,7 +123,7 @@ def unified_attention(
         options.require_divisor("output_scale", tables[-1])
     if plan.out.overlapped(out, q, k, v):
         # A call may be made in place, though one workgroup can write a row before another has read it.
-        q = _copy_of(q)
+        q = copy_of(q)
         plan = _plan(chosen, (signature(q), *described[1:], *extras), hints + settings, kernel, tuning, segments)
         plan.out.require_apart(out, q, k, v)
     if plan.has_host_tables:
@@ -134,10 +134,6 @@ def unified_attention(
     if plan.reduce:
         plan.reduce(workspace, out, starts)
     return out
-
-
-def _copy_of(tensor: Any) -> Any:
-    return tensor.copy() if isinstance(tensor, np.ndarray) else tensor.clone()
 
 
 @dataclass(frozen=True)

@@ -211,6 +211,34 @@ def test_caches_may_interleave_but_not_overlap():
     assert memory[0, 0, 0].tolist() == [1] * 8 + [2] * 8
 
 
+@pytest.mark.parametrize("columns", [8, 4])
+def test_v_may_be_the_first_columns_of_k(columns):
+    memory, new = np.zeros((2, 4, 2, 8), np.float16), NEW * np.arange(8, dtype=np.float16)
+    append_kv(new, new[..., :columns], memory, memory[..., :columns], [0, 1, 2], device=DEVICE)
+    assert (memory[0, :3] == new).all() and memory.sum() == new.sum()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "v", "options"),
+    [
+        (np.float16, 2 * NEW, {}),
+        (np.float16, NEW, {"positions": [1, 2, 3], "cos": ANGLES, "sin": ANGLES}),
+        (e4m3.numpy, NEW, {"v_scale": 2.0}),
+    ],
+)
+def test_one_cache_is_refused_two_values(dtype, v, options):
+    memory = np.zeros((2, 4, 2, 8), dtype)
+    with pytest.raises(ValueError, match="k_cache shares memory with v_cache"):
+        append_kv(NEW, v, memory, memory, [0, 1, 2], **options, device=DEVICE)
+
+
+def test_tokens_may_move_within_a_cache():
+    caches = np.arange(2 * 256 * 16, dtype=np.uint16).view(np.float16).reshape(2, 1, 256, 2, 8)
+    wanted = np.roll(caches, 1, axis=2)
+    append_kv(*caches[:, 0], *caches, (np.arange(256) + 1) % 256, device=DEVICE)
+    assert (caches == wanted).all()
+
+
 def test_a_bad_slot_that_the_host_cannot_see_is_skipped(monkeypatch):
     monkeypatch.setattr(cache, "on_host", lambda table: None)
     caches = np.zeros((2, 2, 4, 2, 8), np.float16)
