@@ -3,6 +3,7 @@
 import statistics
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,8 +19,13 @@ from ..kernels.paged import Decode, Paged
 from ..kernels.tiled import TiledSpec
 from ..runtime import Device
 from .cases import CASES, Decoding, Prefill, half_for
+from .model_shapes import MODEL_SHAPES, Shape
 
-_PEERS = {"flash": SDPBackend.FLASH_ATTENTION, "cudnn": SDPBackend.CUDNN_ATTENTION}
+_PEERS = {
+    "flash": SDPBackend.FLASH_ATTENTION,
+    "efficient": SDPBackend.EFFICIENT_ATTENTION,
+    "cudnn": SDPBackend.CUDNN_ATTENTION,
+}
 _CACHE_BYTES = 256 << 20  # more than any last-level cache holds
 _REPLAYS = 15
 
@@ -46,40 +52,67 @@ def _normal(dtype: DType, *shape: int) -> Any:
     return torch.randn(shape, device="cuda", dtype=torch.float16).to(getattr(torch, dtype.numpy))
 
 
-def _require_right(who: str, got: Any, q: Any, k: Any, v: Any) -> None:
-    """Checks the rows of one query token [..., 1, D] in float64."""
-    weights = (q.double() @ k.double().mT * q.shape[-1] ** -0.5).softmax(-1)
+def _require_right(who: str, got: Any, q: Any, k: Any, v: Any, bias: Any = 0.0) -> None:
+    """Checks a few rows [..., rows, D] in float64."""
+    weights = (q.double() @ k.double().mT * q.shape[-1] ** -0.5 + bias).softmax(-1)
     want, size = weights @ v.double(), (weights**2 @ (v.double() ** 2).sum(-1, keepdim=True)).sqrt()
     error = ((got - want).norm(dim=-1, keepdim=True) / size.maximum(want.norm(dim=-1, keepdim=True))).max().item()
     if not error <= LIMITS[str(got.dtype).removeprefix("torch.")]:
         raise ValueError(f"{who} gives wrong results: an error of {error:.3g}")
 
 
-def _peer_times(call: Callable[[], Any], check: Callable[[str, Any], None]) -> dict[str, float | None]:
-    times: dict[str, float | None] = {}
+def _peer_times(q: Any, k: Any, v: Any, check: Callable[[str, Any], None], **options: Any) -> dict[str, float | None]:
+    """`peer` is the better of the two back ends that PyTorch has on AMD too."""
+    times = {}
     for name, backend in _PEERS.items():
-        try:
-            with sdpa_kernel(backend), warnings.catch_warnings(action="ignore"):
-                check(name, call())
-                times[name] = microseconds(call)
-        except RuntimeError:  # this torch or GPU lacks it
-            times[name] = None
-    return times
+        # The memory-efficient back end has no GQA. It is given repeated heads, outside its time.
+        kv = [x.repeat_interleave(q.shape[1] // x.shape[1], 1) if name == "efficient" else x for x in (k, v)]
+        grouped = kv[0].shape[1] != q.shape[1]
+        call = partial(torch.nn.functional.scaled_dot_product_attention, q, *kv, enable_gqa=grouped, **options)
+        # A RuntimeError means that this torch or GPU has no such kernel for the call.
+        with suppress(RuntimeError), sdpa_kernel(backend), warnings.catch_warnings(action="ignore"):
+            check(name, call())
+            times[name] = microseconds(call)
+    cudnn = times.pop("cudnn", None)
+    return {"peer": min(times.values(), default=None), "cudnn": cudnn}
+
+
+def _mask(shape: Shape, dtype: DType) -> Any:
+    if shape.mask is None:
+        return None
+    if shape.mask == "bias":
+        return _normal(dtype, 1, shape.heads, shape.q_len, shape.kv_len)
+    entry, query, key = (torch.arange(size, device="cuda") for size in (shape.batch, shape.q_len, shape.kv_len))
+    own = (query + shape.kv_len - shape.q_len)[:, None]
+    seen = key >= (entry * (shape.kv_len // 2 // shape.batch)).view(-1, 1, 1, 1)
+    # A padding token sees itself, so that no row is empty.
+    return (seen & (key <= own) if shape.mask == "causal padding" else seen) | (key == own)
+
+
+def _dense(shape: Shape, device: Device) -> dict[str, Any]:
+    dtype = half_for(device.arch)
+    q = _normal(dtype, shape.batch, shape.heads, shape.q_len, shape.head_dim)
+    k, v = _normal(dtype, 2, shape.batch, shape.kv_heads, shape.kv_len, shape.head_dim)
+    mask, grouped = _mask(shape, dtype), (shape.kv_heads, shape.heads // shape.kv_heads, -1)
+
+    def check(who: str, out: Any) -> None:
+        for token in (shape.q_len // 3, shape.q_len - 1):
+            keys, bias = token + 1 if shape.causal else shape.kv_len, 0.0
+            if mask is not None:
+                row = mask[-1, :, token].expand(shape.heads, -1).reshape(grouped)
+                bias = row.double().log() if row.dtype == torch.bool else row
+            got, rows = (x[-1, :, token].reshape(grouped) for x in (out, q))
+            _require_right(who, got, rows, k[-1, :, :keys], v[-1, :, :keys], bias)
+
+    ours = partial(ops.attention, q, k, v, causal="top_left" if shape.causal else None, mask=mask)
+    check("gfxforge", ours())
+    return {"ours": microseconds(ours), **_peer_times(q, k, v, check, attn_mask=mask, is_causal=shape.causal)}
 
 
 def _prefill(case: Prefill, device: Device) -> dict[str, Any]:
-    q, k, v = _normal(half_for(device.arch), 3, 1, case.heads, case.length, case.head_dim)
-
-    def check(who: str, out: Any) -> None:
-        for token in (case.length // 3, case.length - 1):
-            keys = token + 1 if case.causal else case.length
-            _require_right(who, out[:, :, token, None], q[:, :, token, None], k[:, :, :keys], v[:, :, :keys])
-
-    ours = partial(ops.attention, q, k, v, causal="top_left" if case.causal else None)
-    check("gfxforge", ours())
-    sdpa = partial(torch.nn.functional.scaled_dot_product_attention, q, k, v, is_causal=case.causal)
-    time = microseconds(ours)
-    return {"ours": time, **_peer_times(sdpa, check), "tflops": case.flops / time / 1e6}
+    sizes = case.heads, case.heads, case.length, case.length, case.head_dim
+    row = _dense(Shape(str(case), 1, *sizes, case.causal), device)
+    return row | {"tflops": case.flops / row["ours"] / 1e6}
 
 
 def _paged_call(case: Decoding, dtype: DType, cache: DType, q_len: int = 1) -> "partial[Any]":
@@ -103,20 +136,20 @@ def _decode(case: Decoding, device: Device) -> dict[str, Any]:
         _require_right(who, out[-1].reshape(grouped), q[-1].reshape(grouped), k[-1], v[-1])
 
     check("gfxforge", ours())
-    sdpa = partial(torch.nn.functional.scaled_dot_product_attention, q, k, v, enable_gqa=True)
     # A copy that reads and writes as many bytes, together, as the decode must read.
     source, target = torch.zeros((2, case.unique_bytes // 2), dtype=torch.uint8, device="cuda")
     time, copy = microseconds(ours), microseconds(partial(target.copy_, source))
-    return {"ours": time, **_peer_times(sdpa, check), "floor": copy, "tb_per_s": case.unique_bytes / time / 1e6}
+    return {"ours": time, **_peer_times(q, k, v, check), "floor": copy, "tb_per_s": case.unique_bytes / time / 1e6}
 
 
 def measure(device: Device) -> Iterator[dict[str, Any]]:
-    """`peer` is PyTorch's flash back end, which in a decode reads a dense bf16 cache. `floor` is the copy."""
+    """In a paged decode, PyTorch reads a dense bf16 cache, and `floor` is the copy."""
+    methods: dict[type, Callable[[Any, Device], dict[str, Any]]] = {Prefill: _prefill, Decoding: _decode, Shape: _dense}
     with torch.cuda.device(int(device.name.partition(":")[2])), torch.no_grad():
         torch.manual_seed(0)
-        for case in CASES:
-            row = _prefill(case, device) if isinstance(case, Prefill) else _decode(case, device)
-            common = {"case": str(case), "arch": device.arch.name, "peer": row.pop("flash"), "floor": None}
+        for case in (*CASES, *MODEL_SHAPES):
+            row = methods[type(case)](case, device)
+            common = {"case": str(case), "arch": device.arch.name, "peer": None, "floor": None}
             yield common | row | {"unit": f"microseconds, measured on {torch.cuda.get_device_name()}"}
 
 

@@ -19,16 +19,16 @@ def measure(device_name: str) -> list[dict[str, Any]]:
     import torch
 
     device, place = open_device(device_name), device_name.replace("hip", "cuda")
-    q, cache = torch.zeros(2, 1, 16, 1, 64, dtype=torch.bfloat16, device=place)
+    q, k, v = torch.zeros(3, 1, 16, 1, 64, dtype=torch.bfloat16, device=place)
     token, out = torch.zeros(2, 1, 1, 64, dtype=torch.bfloat16, device=place)
     indices, scale = torch.arange(2, dtype=torch.int32, device=place), torch.ones(1, device=place)
     batch_of_one = indices, 1, indices[1:], 1, 0.125, True, (-1, -1), indices[None, :1], 0.0, None, scale, scale
-    decode = partial(ops.unified_attention, token, cache, cache, out, *batch_of_one)
+    decode = partial(ops.unified_attention, token, k, v, out, *batch_of_one)
     cases: dict[str, Callable[[], object]] = {
         "attention": partial(ops.attention, q, q, q, causal="top_left"),
         "unified_attention": decode,
         "unified_attention, split and merged": partial(decode, segments=2),
-        "append_kv": partial(ops.append_kv, token, token, cache, cache, indices[:1]),
+        "append_kv": partial(ops.append_kv, token, token, k, v, indices[:1]),
         "torch's own SDPA": partial(torch.nn.functional.scaled_dot_product_attention, q, q, q, is_causal=True),
     }
 
