@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from time import sleep
 from typing import Any
 
 import torch
@@ -28,6 +29,7 @@ _PEERS = {
 }
 _CACHE_BYTES = 256 << 20  # more than any last-level cache holds
 _REPLAYS = 15
+_REST_SECONDS = 0.5  # a heavy kernel lowers the clock, which would slow whichever is timed next
 
 
 def microseconds(call: Callable[[], object]) -> float:
@@ -36,6 +38,8 @@ def microseconds(call: Callable[[], object]) -> float:
     graph, filler = torch.cuda.CUDAGraph(), torch.zeros(_CACHE_BYTES // 4, device="cuda")
     with torch.cuda.graph(graph):
         call()
+    torch.cuda.synchronize()
+    sleep(_REST_SECONDS)
     times = []
     for _ in range(_REPLAYS):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
