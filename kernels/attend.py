@@ -47,8 +47,10 @@ def attend(
     first_token, last_token = packing.tokens(0, tiling.block_rows)
     needed = band.seen_by_any(first_token, last_token).nothing_unless(first_token <= last_token)
     mask = WaveMask(wave, packing, band)
+    # Written as the loop's own test, LLVM keeps only one and leaves no dead code. Then ptxas is 5% slower at d64.
+    any_needed = needed.first < needed.last + 1 if target().is_amd else needed.first <= needed.last
 
-    with lds_scope(), when(needed.first < needed.last + 1):  # as the loop's own test, so that LLVM keeps only one
+    with lds_scope(), when(any_needed):
         q = _resident_queries(wave, lambda rows: queries(*packing.readable(rows)))  # [rows, d]
         for first, k, v in _tiles(wave, keys(needed.last), values(needed.last), needed):  # [keys, d], [keys, columns]
             plain = mask.by_all.holds(first, tiling.keys) & scoring.only_scales
