@@ -57,7 +57,8 @@ _OPPOSITES |= {after: before for before, after in _OPPOSITES.items()}
 _OPCODE = re.compile(r"\b(?:[sv]|ds|global|buffer|flat|scratch|image)_\w+")
 _REGISTER = re.compile(r"\b([sva])(?:(\d+)\b|\[(\d+):(\d+)\])")
 _NUMBER = re.compile(r"(?:(?<=[ (])|(?<=offset:)|(?<=offset\d:))-?(?:0x[0-9a-f]+|\d+(\.\d+)?)\b")
-_COPY = re.compile(r"[sv]_(min|max|and|or)_\w+ \S+, (\S+), \2")  # each of these four is then the same as the others
+# Of a register with itself, each of these four is the same as the others.
+_COPY = re.compile(r"[sv]_(?:dual_)?(min|max|and|or)_\w+ \S+, (\S+), \2(?: ::|$)")
 _COMMENT = re.compile(r" ?/\*.*?\*/")
 _MOST_DRAWS = 200
 
@@ -103,11 +104,13 @@ def _with_each(pattern: re.Pattern[str], text: str, others: Callable[[re.Match[s
 
 def _opcodes(text: str) -> list[str]:
     def others(match: re.Match[str]) -> list[str]:
+        if _COPY.match(text, match.start()):
+            return []
         parts = match[0].split("_")
         swaps = [(at, other) for at, part in enumerate(parts) for other in _OPCODE_PARTS.get(part, ())]
         return ["_".join([*parts[:at], other, *parts[at + 1 :]]) for at, other in swaps]
 
-    return [] if _COPY.fullmatch(text) else _with_each(_OPCODE, text, others)
+    return _with_each(_OPCODE, text, others)
 
 
 def _operands(text: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Cases for writing a paged cache and reading it back."""
 
 from collections.abc import Iterator
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,17 @@ from ...cases import Array, Draws, poisoned
 from ...compare import worst
 from ...reference import widen
 from ...rounding import store
-from .layouts import backwards, spaced
+from .layouts import backwards, outermost, spaced
 from .result import Check
 
-_LAYOUTS = {"spaced out": lambda array: spaced(array, 2), "backwards": backwards}
+_LAYOUTS = {
+    "spaced out": lambda array: spaced(array, 2),
+    "backwards": backwards,
+    # Offsets of both signs, whose sum crosses zero.
+    "pages backwards": lambda array: backwards(outermost(array, 1), 0),
+    "rows backwards": lambda array: backwards(outermost(array, 2), 1),
+    "columns outermost": lambda array: outermost(backwards(array, 2), -1),
+}
 
 
 def check_append(spec: Append, device: Device) -> Iterator[Check]:
@@ -49,7 +56,7 @@ def check_append(spec: Append, device: Device) -> Iterator[Check]:
         ("narrow keys", k[..., :5], k[..., 1:], slots, few),
         ("narrow values", k, v[..., :3], slots, few | {"rope": "interleaved"}),
     ]
-    for (case, keys, values, where, options), layout in zip(cases, cycle((np.copy, *_LAYOUTS.values()))):
+    for (case, keys, values, where, options), layout in product(cases, (np.copy, *_LAYOUTS.values())):
         k_cache, v_cache = (layout(draws.normal(spec.cache, 3, 5, *new.shape[1:])) for new in (keys, values))
         wanted = paged_reference.append_kv(keys, values, k_cache, v_cache, where, **options)
         ops.append_kv(layout(keys), layout(values), k_cache, v_cache, where, **options, device=device)
@@ -70,7 +77,7 @@ def check_dequantize(spec: Dequantize, device: Device) -> Iterator[Check]:
     cache = poisoned(spec.cache, 2, 3, 2, 264)
     cache.view(np.uint8)[...] = np.arange(cache.size).reshape(cache.shape) % 257
     scales = 1.375, backwards(np.array([0.375, 1.0 + 2**-7], np.float32))
-    for (name, layout), scale in zip(_LAYOUTS.items(), scales, strict=True):
+    for (name, layout), scale in zip(_LAYOUTS.items(), cycle(scales)):
         out = layout(np.ones_like(poisoned(spec.dtype, *cache.shape)))
         got = widen(ops.dequantize_kv(layout(cache), out, scale, device=device))
         want = widen(store(widen(cache) * np.reshape(scale, (-1, 1)), out.dtype))

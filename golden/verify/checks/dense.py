@@ -1,6 +1,7 @@
 """Cases for dense attention."""
 
 from collections.abc import Iterator
+from itertools import chain, cycle
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ... import reference
 from ...cases import Array, Draws
 from ...compare import LIMITS, LSE_LIMIT, lse_error, row_error
 from .fast_path import check_fast_path
-from .layouts import backwards, spaced
+from .layouts import backwards, outermost, spaced
 from .means import check_means
 from .nans import check_all_nan, hide_nans, plant_nans
 from .result import Check
@@ -51,7 +52,7 @@ class _Cases:
     def __iter__(self) -> Iterator[_Case]:
         for case in (self.padded, self.peaks, self.biased, self.capped, self.ties):
             yield case()
-        for cases in (self.hidden, self.alone, self.widths):
+        for cases in (self.hidden, self.alone, self.widths, self.carries):
             yield from cases()
 
     def tensors(self, batch: int, kv_heads: int, tokens: int, keys: int, short: int = 0) -> tuple[Array, Array, Array]:
@@ -99,9 +100,15 @@ class _Cases:
             yield f"attention with only {name}", self.tensors(1, 1, tokens, keys), {name: value}
 
     def widths(self) -> Iterator[_Case]:
-        """Each run of columns has its own comparison with the head size."""
-        for width in () if self.spec.narrow else range(self.run, self.spec.head_dim, self.run):
-            q, k, v = (each[..., :width] for each in self.tensors(1, 1, self.tokens - 1 or 1, 3))
+        """Each run of columns has its own comparison with the head size, and each row its own with the length.
+
+        The narrowest fills a whole block and two tiles, since every load has its own zeros to pad with.
+        """
+        whole = tokens_for(self.tiling.block_rows), 2 * self.tiling.block_keys
+        sizes = chain([whole], cycle((tokens, 3) for tokens in range(self.tokens, 0, -1)))
+        widths = () if self.spec.narrow else range(self.run, self.spec.head_dim, self.run)
+        for width, size in zip(widths, sizes, strict=False):
+            q, k, v = (each[..., :width] for each in self.tensors(1, 1, *size))
             yield f"attention with a head size of {width}", (q, k, v), {}
 
     def hidden(self) -> Iterator[_Case]:
@@ -110,7 +117,16 @@ class _Cases:
         for mask in (*biases, self.draws.random.random(shape) < 0.8):
             q, k, v = self.tensors(1, 1, *shape[2:])
             hide_nans(k[0, 0], mask, self.few)
-            yield f"attention with NaN keys behind a {mask.dtype} mask", (q, k, v), {"mask": mask}
+            yield f"attention with NaN keys behind a {mask.dtype} mask", (q, k, v), {"mask": outermost(mask, 3)}
+
+    def carries(self) -> Iterator[_Case]:
+        """Each term of an address in turn is the one that carries into its upper word."""
+        for axis, name in enumerate(("entries", "heads", "tokens")):
+            tensors = self.tensors(2, 2, self.tokens, 2 * self.tiling.block_keys if axis == 2 else 2)
+            q, k, v = (backwards(outermost(each, axis), (axis + 1) % 2) for each in tensors)
+            yield f"attention with {name} outermost", (q, k, v), {}
+        q, k, v = self.tensors(1, 1, 1, 1)
+        yield "attention over one key", (q[:, :1], k, v), {}
 
     def nans(self) -> Iterator[_Case]:
         """Every output must be NaN. An 8-bit NaN has to be told from a number as it is widened."""

@@ -12,6 +12,11 @@ def backwards(array: Array, *axes: int) -> Array:
     return np.flip(np.flip(array, axes or None).copy(), axes or None)
 
 
+def outermost(array: Array, axis: int) -> Array:
+    """Gives that axis the longest stride. Its steps then cross the 4 GiB boundary in an emulated buffer's middle."""
+    return np.moveaxis(np.moveaxis(array, axis, 0).copy(), 0, axis)
+
+
 def spaced(array: Array, step: int = 1) -> Array:
     """NaN between the rows, and with a `step` between the columns. The emulator faults on any access to it."""
     *outer, width = array.shape

@@ -15,7 +15,7 @@ from ...cases import Draws, PagedCase
 from ...compare import LIMITS
 from ...reference import widen
 from .fast_path import check_fast_path
-from .layouts import backwards, spaced
+from .layouts import backwards, outermost, spaced
 from .means import check_means
 from .nans import check_all_nan, hide_nans, plant_nans
 from .result import Check
@@ -61,7 +61,7 @@ class _Cases:
     def __iter__(self) -> Iterator[_Case]:
         for case in (self.mixed, self.peaks, self.biased, self.capped, self.cancelled, self.ties, self.scattered):
             yield case()
-        for cases in (self.hidden, self.alone, self.widths):
+        for cases in (self.hidden, self.alone, self.widths, self.carries):
             yield from cases()
 
     def batch(self, q_lens: list[int], kv_lens: list[int], kv_heads: int, head_dim: int, **options: Any) -> PagedCase:
@@ -127,7 +127,22 @@ class _Cases:
             case = self.batch([tokens], [tokens], 1, self.run, qq_bias=bias, causal=False)
             with case.editing(0) as (_, k, _):
                 hide_nans(k[:, 0], bias, self.few)
+            case.arguments["qq_bias"] = outermost(bias, 1)
             yield f"a sequence with NaN keys behind a {bias.dtype} bias", case, (1,)
+
+    def carries(self) -> Iterator[_Case]:
+        """Each term of an address in turn is the one that carries into its upper word."""
+        for axis, name in ((1, "rows"), (2, "heads")):
+            case = self.batch([self.tokens], [self.tiling.block_keys + 1], 3, self.spec.head_dim, page_size=4)
+            case.out = outermost(case.out, axis - 1)
+            case.arguments["q"] = backwards(outermost(case.arguments["q"], axis - 1), axis % 2)
+            case.arguments |= {name: outermost(case.arguments[name], axis) for name in "kv"}
+            yield f"a cache with {name} outermost", case, (1,)
+        case = self.batch([1], [1], 1, self.spec.head_dim, page_size=1)
+        page = case.arguments["block_table"][0, 0]
+        case.arguments |= {name: case.arguments[name][page : page + 1] for name in "kv"}
+        case.arguments["block_table"] = np.zeros((1, 1), np.int32)
+        yield "a cache of one key", case, (1,)
 
     def nans(self) -> Iterator[tuple[str, PagedCase]]:
         """Every output must be NaN. An 8-bit NaN has to be told from a number as it is widened."""
