@@ -70,9 +70,9 @@ def _peer_times(q: Any, k: Any, v: Any, check: Callable[[str, Any], None], **opt
     times = {}
     for name, backend in _PEERS.items():
         # The memory-efficient back end has no GQA. It is given repeated heads, outside its time.
-        kv = [x.repeat_interleave(q.shape[1] // x.shape[1], 1) if name == "efficient" else x for x in (k, v)]
-        grouped = kv[0].shape[1] != q.shape[1]
-        call = partial(torch.nn.functional.scaled_dot_product_attention, q, *kv, enable_gqa=grouped, **options)
+        keys, values = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) if name == "efficient" else x for x in (k, v))
+        grouped = keys.shape[1] != q.shape[1]
+        call = partial(torch.nn.functional.scaled_dot_product_attention, q, keys, values, enable_gqa=grouped, **options)
         # A RuntimeError means that this torch or GPU has no such kernel for the call.
         with suppress(RuntimeError), sdpa_kernel(backend), warnings.catch_warnings(action="ignore"):
             check(name, call())

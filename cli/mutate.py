@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -52,7 +52,7 @@ def mutate(
         raise typer.Exit(FAILED_CHECK)
 
 
-def _row(trial: "Trial") -> dict[str, object]:
+def _row(trial: "Trial") -> dict[str, Any]:
     mutant, verdict = trial.mutant, trial.verdict
     change = {name: getattr(mutant, name) for name in ("kind", "address", "before", "after")}
     return {"arch": trial.arch, "kernel": verdict.name, **change, "caught": trial.caught, "detail": verdict.detail}

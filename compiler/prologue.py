@@ -19,9 +19,9 @@ def with_prologues(asm: str) -> str:
     """The assembly with the prologue at each kernel's entry."""
     mode, prologue = f"\t{_REPLAY_MODE}\n", "".join(f"\t{text}\n" for text in PROLOGUE)
     for name in re.findall(r"^\t\.amdhsa_kernel (.+)$", asm, re.MULTILINE):
-        before, label, body = asm.partition(f"\n{name}:\n")
         # LLVM's own write to MODE stays if it is not first, or if it also selects high registers.
-        asm = before + label + mode + prologue + body.removeprefix(mode)
+        entry = rf"^({re.escape(name)}:.*\n)(?:{re.escape(mode)})?"
+        asm = re.sub(entry, rf"\g<1>{mode}{prologue}", asm, count=1, flags=re.MULTILINE)
     return asm
 
 

@@ -42,7 +42,8 @@ class Strides(Record):
 
     def offset(self, **indices: Tile | int) -> Tile:
         """Of the element at those indices, by the name of their axis. None may be negative."""
-        return reduce(add, (getattr(self, axis) * unsigned(index) for axis, index in indices.items()))
+        terms: list[Tile] = [getattr(self, axis) * unsigned(index) for axis, index in indices.items()]
+        return reduce(add, terms)
 
 
 def unsigned(index: Tile | int) -> Tile | int:

@@ -1,6 +1,6 @@
 """Cases for writing a paged cache and reading it back."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import cycle, product
 from typing import Any
 
@@ -17,7 +17,7 @@ from ...rounding import store
 from .layouts import backwards, outermost, spaced
 from .result import Check
 
-_LAYOUTS = {
+_LAYOUTS: dict[str, Callable[[Array], Array]] = {
     "spaced out": lambda array: spaced(array, 2),
     "backwards": backwards,
     # Offsets of both signs, whose sum crosses zero.
@@ -76,7 +76,7 @@ def check_dequantize(spec: Dequantize, device: Device) -> Iterator[Check]:
     """Every code, with scales for which the float32 product is exact."""
     cache = poisoned(spec.cache, 2, 3, 2, 264)
     cache.view(np.uint8)[...] = np.arange(cache.size).reshape(cache.shape) % 257
-    scales = 1.375, backwards(np.array([0.375, 1.0 + 2**-7], np.float32))
+    scales: list[float | Array] = [1.375, backwards(np.array([0.375, 1.0 + 2**-7], np.float32))]
     for (name, layout), scale in zip(_LAYOUTS.items(), cycle(scales)):
         out = layout(np.ones_like(poisoned(spec.dtype, *cache.shape)))
         got = widen(ops.dequantize_kv(layout(cache), out, scale, device=device))

@@ -31,8 +31,8 @@ def check_dense(spec: Dense, device: Device) -> Iterator[Check]:
         yield Check(f"the LSE of {case}", lse_error(lse, want), LSE_LIMIT)
 
     cases = _Cases(spec, device)
-    for case in cases:
-        yield from run(*case)
+    for case, tensors, options in cases:
+        yield from run(case, tensors, options)
     for _, tensors, options in cases.means():
         out = ops.attention(*tensors, **options, device=device, kernel=spec)
         yield check_means(out, reference.attention(*tensors, **options))
