@@ -31,18 +31,19 @@ def sources(include, exclude = []):
     """A glob that leaves out what running Python or Bazel in the checkout leaves behind."""
     return native.glob(include, exclude = exclude + _LITTER, allow_empty = True)
 
-def gfxforge_library(name, srcs = None, exclude = [], **kwargs):
+def gfxforge_library(name, srcs = None, exclude = [], visibility = None, **kwargs):
     """Serves files of the folder `x/` as the package `gfxforge.x`, to the folders above it.
 
     Args:
       name: the target's name.
       srcs: modules and their data; by default all that the folder holds.
       exclude: patterns to leave out of that default.
+      visibility: in place of the folders above.
       **kwargs: `deps` and `data`.
     """
     if srcs == None:
         srcs = sources(["**"], exclude + ["BUILD", "private/**"])
-    python_package(name = name, srcs = srcs, visibility = _visible_above(), **kwargs)
+    python_package(name = name, srcs = srcs, visibility = visibility or _visible_above(), **kwargs)
 
 def package_files(name = "all_files"):
     """Every file in and below this package, for the lint tests and for tests that install or build a copy."""
