@@ -111,7 +111,9 @@ def integers(name: str, value: Any) -> Any:
     if value is None or hasattr(value, "data_ptr"):
         return value
     array = _array(name, value)
-    return array.astype(np.int64) if not array.size or (array.dtype.kind in "iu" and array.dtype != np.int32) else array
+    if not array.size or (array.dtype.kind in "iu" and array.dtype != np.int32):
+        return np.require(array, np.int64, ["ALIGNED"])
+    return array
 
 
 def _array(name: str, value: Any) -> Any:

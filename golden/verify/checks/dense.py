@@ -18,7 +18,7 @@ from .layouts import backwards, outermost, spaced
 from .means import check_means
 from .nans import check_all_nan, hide_nans, plant_nans
 from .result import Check
-from .scores import LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, tokens_for
+from .scores import CAPS, LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, tokens_for
 
 _Case = tuple[str, tuple[Array, Array, Array], dict[str, Any]]
 
@@ -50,9 +50,9 @@ class _Cases:
         self.run = 3 if spec.narrow else WIDEST_ACCESS // spec.dtype.size  # columns
 
     def __iter__(self) -> Iterator[_Case]:
-        for case in (self.padded, self.peaks, self.biased, self.capped, self.ties):
+        for case in (self.padded, self.peaks, self.biased, self.ties):
             yield case()
-        for cases in (self.hidden, self.alone, self.widths, self.carries):
+        for cases in (self.capped, self.narrow_windows, self.hidden, self.alone, self.widths, self.carries):
             yield from cases()
 
     def tensors(self, batch: int, kv_heads: int, tokens: int, keys: int, short: int = 0) -> tuple[Array, Array, Array]:
@@ -110,6 +110,13 @@ class _Cases:
         for width, size in zip(widths, sizes, strict=False):
             q, k, v = (each[..., :width] for each in self.tensors(1, 1, *size))
             yield f"attention with a head size of {width}", (q, k, v), {}
+
+    def narrow_windows(self) -> Iterator[_Case]:
+        """Both edges lie in one step. With a single head, no two rows have the same ones."""
+        tokens = self.tiling.block_rows
+        for window in ((0, 0), (2, self.few // 2)):
+            q, k, v = self.tensors(1, 1, tokens, tokens + 3)
+            yield f"attention in a window of {window}", (q[:, :1], k, v), {"window": window}
 
     def hidden(self) -> Iterator[_Case]:
         shape = 1, RATIO, self.tokens + 1, 2 * self.few
@@ -169,22 +176,24 @@ class _Cases:
             "mask": backwards(mask),
             "sinks": backwards(self.draws.normal(half, *shape)),
             "alibi_slopes": backwards(self.draws.uniform(0.02, 0.1, *shape).astype(mask.dtype)),
-            "q_lens": np.array([self.tokens] * 2, np.int64),
-            "kv_lens": np.array([keys, keys - 1], np.int32),
+            "q_lens": backwards(np.array([self.tokens - 1, self.tokens], np.int64)),
+            "kv_lens": backwards(np.array([keys, keys - 1], np.int32)),
         }
         q_axes, kv_axes = ((), ()) if self.spec.narrow else ((0, 1, 2), (0, 1))
         tensors = backwards(q, *q_axes), backwards(k, *kv_axes), backwards(v, *kv_axes)
         return "windowed attention with a 16-bit bias", tensors, options
 
-    def capped(self) -> _Case:
-        """Under a large cap, the bias takes the capped scores away again, which lays bare any error in them."""
-        cap, heads = 50.0, 2 * RATIO
-        q, k, v = self.tensors(1, 2, self.tokens, self.few + 2, short=self.spec.head_dim_v // 2)
-        q[:, :RATIO] = q[:, :RATIO].astype(np.float32) * 8  # the first head's scores saturate, the second's are small
-        k[:, :, 1::3] = 0  # a score near zero has a path of its own, which its neighbours must not take
-        scale = 4 * q.shape[3] ** -0.5
-        scores = reference.widen(q) @ reference.widen(k).repeat(RATIO, 1).swapaxes(2, 3) * scale
-        mask = (self.draws.normal(None, *scores.shape) - cap * np.tanh(scores / cap)).astype(np.float32)
-        mask[self.draws.random.random(mask.shape) < 0.1] = -np.inf
-        options = {"scale": scale, "softcap": cap, "mask": mask, "alibi_slopes": self.draws.uniform(0.02, 0.1, heads)}
-        return "soft-capped attention with a float32 bias", (q, k, v), options
+    def capped(self) -> Iterator[_Case]:
+        """The bias takes the capped scores away again, which lays bare any error in them."""
+        heads = 2 * RATIO
+        for cap, spread in CAPS:
+            q, k, v = self.tensors(1, 2, self.tokens, self.few + 2, short=self.spec.head_dim_v // 2)
+            q[:, :RATIO] = q[:, :RATIO].astype(np.float32) * 8  # the first head's scores are larger
+            k[:, :, 1::3] = 0  # a score near zero has a path of its own, which its neighbours must not take
+            scale = spread * q.shape[3] ** -0.5
+            scores = reference.widen(q) @ reference.widen(k).repeat(RATIO, 1).swapaxes(2, 3) * scale
+            mask = (self.draws.normal(None, *scores.shape) - cap * np.tanh(scores / cap)).astype(np.float32)
+            mask[self.draws.random.random(mask.shape) < 0.1] = -np.inf
+            slopes = self.draws.uniform(0.02, 0.1, heads)
+            options = {"scale": scale, "softcap": cap, "mask": mask, "alibi_slopes": slopes}
+            yield f"attention under a cap of {cap:g}, with a float32 bias", (q, k, v), options

@@ -19,7 +19,7 @@ from .layouts import backwards, outermost, spaced
 from .means import check_means
 from .nans import check_all_nan, hide_nans, plant_nans
 from .result import Check
-from .scores import LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, tokens_for
+from .scores import CAPS, LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, tokens_for
 
 _NO_TILES = Tiling(rows=4, keys=4)  # sizes the cases of the scalar kernel
 _Case = tuple[str, PagedCase, Sequence[int]]  # with the counts of segments to try
@@ -59,14 +59,14 @@ class _Cases:
         self.run = 3 if self.any_strides else WIDEST_ACCESS // min(spec.cache.size, spec.out.size)  # columns
 
     def __iter__(self) -> Iterator[_Case]:
-        for case in (self.mixed, self.peaks, self.biased, self.capped, self.cancelled, self.ties, self.scattered):
+        for case in (self.mixed, self.peaks, self.biased, self.capped, self.ties, self.scattered):
             yield case()
-        for cases in (self.hidden, self.alone, self.widths, self.carries):
+        for cases in (self.cancelled, self.narrow_windows, self.hidden, self.alone, self.widths, self.carries):
             yield from cases()
 
     def batch(self, q_lens: list[int], kv_lens: list[int], kv_heads: int, head_dim: int, **options: Any) -> PagedCase:
         spec, sizes = self.spec, {"heads": kv_heads * RATIO, "kv_heads": kv_heads, "head_dim": head_dim}
-        return PagedCase.of(spec.dtype, q_lens, kv_lens, cache=spec.cache, out=spec.out, **sizes, **options)
+        return PagedCase.of(spec.dtype, q_lens, kv_lens, cache=spec.cache, out=spec.out, **sizes | options)
 
     def peaks(self) -> _Case:
         peaks = Peaks(self.tiling, self.spec.head_dim)
@@ -120,6 +120,14 @@ class _Cases:
         for width in () if self.any_strides else range(self.run, self.spec.head_dim, self.run):
             case = self.batch([self.tokens - 1 or 1], [3], 1, width, causal=False)
             yield f"a sequence with a head size of {width}", case, (2,)
+
+    def narrow_windows(self) -> Iterator[_Case]:
+        """Both edges lie in one step. With a single head, no two rows have the same ones."""
+        spec, tokens = self.spec, self.tiling.block_rows
+        for window in ((0, 0), (2, self.few // 2)):
+            options = {"heads": 1, "window_size": window, "causal": False}
+            case = self.batch([tokens], [tokens + 3], 1, spec.head_dim, **options)
+            yield f"a sequence in a window of {window}", case, (1,)
 
     def hidden(self) -> Iterator[_Case]:
         tokens = 2 * self.few
@@ -203,18 +211,20 @@ class _Cases:
         case.arguments["softmax_scale"] *= 2
         return "a soft-capped sequence with a float32 bias", case, (1,)
 
-    def cancelled(self) -> _Case:
-        """Under a large cap, the bias takes the capped scores away again, which lays bare any error in them.
+    def cancelled(self) -> Iterator[_Case]:
+        """The bias takes the capped scores away again, which lays bare any error in them.
 
         Heads share the bias, so they have the same queries. Every third key is zero, and takes the path of tiny scores.
         """
-        cap, tokens, width = 200.0, max(self.tokens, self.few + 1), self.spec.head_dim // 2
-        scale = 12 * width**-0.5
-        case = self.batch([tokens], [tokens], 1, width, softcap=cap, softmax_scale=scale, k_descale=None, causal=False)
-        with case.editing(0) as (q, k, _):
-            q[:], k[1::3] = q[:, :1], 0
-            q[1::4] = q[1::4].astype(np.float32) * 16
-            scores = widen(q[:, 0]) @ widen(k[:, 0]).T * scale
-        bias = self.draws.normal(None, tokens, tokens) - cap * np.tanh(scores / cap)
-        case.arguments["qq_bias"] = bias.astype(np.float32)
-        return "a sequence whose bias cancels its capped scores", case, (1,)
+        tokens, width = max(self.tokens, self.few + 1), self.spec.head_dim // 2
+        for cap, spread in CAPS:
+            scale = spread * width**-0.5
+            options = {"softcap": cap, "softmax_scale": scale, "k_descale": None, "causal": False}
+            case = self.batch([tokens], [tokens], 1, width, **options)
+            with case.editing(0) as (q, k, _):
+                q[:], k[1::3] = q[:, :1], 0
+                q[::2] = q[::2].astype(np.float32) * 8
+                scores = widen(q[:, 0]) @ widen(k[:, 0]).T * scale
+            bias = self.draws.normal(None, tokens, tokens) - cap * np.tanh(scores / cap)
+            case.arguments["qq_bias"] = bias.astype(np.float32)
+            yield f"a sequence whose bias cancels its scores under a cap of {cap:g}", case, (1,)
