@@ -156,9 +156,11 @@ def texture_family():
 
     hdr = np.exp2(14 * scene(render, 4) - 7).astype(np.float16)
     hdr[3, 2:7, :3] = [[np.inf], [np.nan], [-1], [65504], [1e-7]]
+    ldr = (255 * scene(render, 4)).astype(np.uint8)
+    ldr[3, 2:5] = [[0], [1], [255]]
     arrays = {
         "hdr": hdr,
-        "ldr": (255 * scene(render, 4)).astype(np.uint8),
+        "ldr": ldr,
         "depth": scene(render, 1).astype(np.float32),
         "previous_depth": scene(render, 2)[..., 1:].astype(np.float32),
         "render_motion": (6 * scene(render, 2) - 3).astype(np.float16),
