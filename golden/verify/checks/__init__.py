@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from ....kernels.attention.backward_specs import Backward, MaskGradient, SinksGradient
 from ....kernels.attention.combine import Reduce
-from ....kernels.attention.config import DENSE, SERVER
+from ....kernels.attention.config import DENSE, SERVER, TRAINING
 from ....kernels.attention.mask_blocks import MaskBlocks
 from ....kernels.attention.scalar import Scalar
 from ....kernels.attention.specs import Forward
@@ -12,6 +13,7 @@ from ....kernels.gemm import Gemm
 from ....kernels.spec import Spec
 from ....runtime import Device
 from ....runtime.objects.lookup import using
+from .backward import check_backward
 from .cache import check_append, check_dequantize
 from .dense import check_dense
 from .gemm import GEMM_LIMIT, check_gemm
@@ -36,10 +38,14 @@ def check_object(spec: Spec, hsaco: bytes, device: Device) -> Check:
 
 def _checks(spec: Spec, device: Device) -> Iterator[Check]:
     match spec:
-        case Forward() if spec.parts == DENSE:
+        case Forward() if spec.parts in (DENSE, TRAINING):
             return check_dense(spec, device)
         case Forward() | Scalar() if spec.parts == SERVER:
             return check_paged(spec, device)
+        case Backward() | MaskGradient() if spec.parts == TRAINING:
+            return check_backward(spec, device)
+        case SinksGradient():
+            return check_backward(spec, device)
         case MaskBlocks(mask_mod=None):
             return check_mask_blocks(device)
         case Reduce():

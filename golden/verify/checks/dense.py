@@ -19,6 +19,7 @@ from .means import check_means
 from .nans import check_all_nan, hide_nans, plant_nans
 from .result import Check
 from .scores import CAPS, LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, segments_for, tokens_for
+from .training import SEED, Case, packed_cases
 
 _Case = tuple[str, tuple[Array, Array, Array], dict[str, Any]]
 
@@ -33,15 +34,28 @@ def check_dense(spec: Forward, device: Device) -> Iterator[Check]:
             yield Check(name, row_error(out, want), LIMITS[spec.out.numpy])
             yield Check(f"the LSE of {name}", lse_error(lse, want), LSE_LIMIT)
 
-    cases = _Cases(spec, device)
+    cases, training = _Cases(spec, device), spec.parts.training
     for case, tensors, options in cases:
         yield from run(case, tensors, options)
     for _, tensors, options in cases.means():
         out = ops.attention(*tensors, **options, device=device, kernel=spec, segments=1)
         yield check_means(out, reference.attention(*tensors, **options))
     yield from check_fast_path(device, lambda spiked: run(*cases.level(spiked)))
+    for packed in packed_cases(cases.packed, cases.draws, cases.tiling.block_rows, cases.few) if training else ():
+        yield from _check_packed(spec, device, packed)
     for case, tensors, options in cases.nans() if spec.dtype.is_fp8 else ():
         yield check_all_nan(case, ops.attention(*tensors, **options, device=device, kernel=spec, segments=1))
+
+
+def _check_packed(spec: Forward, device: Device, case: Case) -> Iterator[Check]:
+    assert case.starts
+    want = case.forward().view(lambda x: x[0].swapaxes(0, 1))
+    q, k, v, _ = (each[0].swapaxes(0, 1) for each in case.tensors)
+    for count in (1, 2):
+        options: dict[str, Any] = {**case.options, "device": device, "kernel": spec, "segments": count}
+        out, lse = ops.varlen_attention(q, k, v, *case.starts, return_lse=True, **options)
+        yield Check(f"{case.name}, in {count} segments", row_error(out, want), LIMITS[spec.out.numpy])
+        yield Check(f"the LSE of {case.name}, in {count} segments", lse_error(lse, want), LSE_LIMIT)
 
 
 class _Cases:
@@ -63,6 +77,10 @@ class _Cases:
         q = self.draws.normal(spec.dtype, batch, kv_heads * RATIO, tokens, spec.head_dim - short)
         k = self.draws.normal(spec.dtype, batch, kv_heads, keys, spec.head_dim - short)
         return q, k, self.draws.normal(spec.dtype, batch, kv_heads, keys, spec.head_dim_v - short)
+
+    def packed(self, name: str, batch: int, kv_heads: int, tokens: int, keys: int) -> Case:
+        q, k, v = self.tensors(batch, kv_heads, tokens, keys)
+        return Case(name, q, k, v, d_out=np.zeros_like(q))
 
     def descales(self, *shape: int) -> dict[str, Any]:
         tables = [backwards(self.draws.uniform(0.5, 1.5, *shape)) for _ in "qkv"]
@@ -101,6 +119,8 @@ class _Cases:
         }
         for name, value in options.items():
             yield f"attention with only {name}", self.tensors(1, 1, tokens, keys), {name: value}
+        if self.spec.parts.training:
+            yield "attention with only dropout", self.tensors(2, 1, tokens, keys), {"dropout": 0.5, "seed": SEED}
 
     def widths(self) -> Iterator[_Case]:
         """Each run of columns has its own comparison with the head size, and each row its own with the length.

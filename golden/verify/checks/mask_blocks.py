@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
 from ....compiler.language import DType, bf16, cdiv, f16
+from ....kernels.attention.backward_specs import KeyGradients
 from ....kernels.attention.config import Parts
 from ....kernels.attention.mask import CHANGED, EMPTY, VISIBLE
 from ....kernels.attention.problem import Problem
@@ -44,10 +46,12 @@ def check_mask_blocks(device: Device) -> Iterator[Check]:
     entries = _entries(draws, (_SEQUENCES, _KV_HEADS * _RATIO, 9, 53), tiling)
     for kind in ("bfloat16", "float32"):
         yield _check(f"a spaced {kind} mask", device, tiling, entries, spaced(_encoded(entries, kind), 2))
-    for axis in range(4):
+    yield _check("a mask for dK and dV", device, tiling, entries, backwards(_encoded(entries, "bool")), transposed=True)
+    for axis, transposed in product(range(4), (False, True)):
         one = entries.take([0], axis)
-        mask = backwards(_encoded(one, "bool"))
-        yield _check(f"a mask broadcast along axis {axis}", device, tiling, np.broadcast_to(one, entries.shape), mask)
+        case = f"a mask broadcast along axis {axis}{', for dK and dV' if transposed else ''}"
+        mask, whole = backwards(_encoded(one, "bool")), np.broadcast_to(one, entries.shape)
+        yield _check(case, device, tiling, whole, mask, transposed=transposed)
     cells = draws.random.choice(3, (*entries.shape[:2], 5, 9), p=(0.05, 0.9, 0.05)).astype(np.uint8)
     cells[0, :, :, 2:6] = _HIDDEN
     yield _check(
@@ -92,6 +96,7 @@ def _check(
     mask: Array,
     cells: Array | None = None,
     cell: tuple[int, int] | None = None,
+    transposed: bool = False,
 ) -> Check:
     (sequences, heads, tokens, keys), want = entries.shape, _states(entries, tiling)
     view = View.of("mask", signature(mask))
@@ -115,10 +120,14 @@ def _check(
         kv_len=keys,
         tokens=tokens,
     )
-    spec = Forward(device.arch.atom, half, 64, 64, half, half, problem.parts, tiling=tiling)
+    spec: Forward | KeyGradients = Forward(device.arch.atom, half, 64, 64, half, half, problem.parts, tiling=tiling)
+    own_sizes = mask.shape[:3]
+    if transposed:
+        spec = KeyGradients(device.arch.atom, half, 64, tiling=Tiling(tiling.keys, tiling.rows))
+        want, own_sizes = want.swapaxes(2, 3), (*mask.shape[:2], mask.shape[3])
     plan = plan_masks(device, operands, problem, keys, spec)
     states = np.full(plan.state_bytes, _UNWRITTEN, np.uint8)
     Prepared(device, plan.calls)({"mask": mask, "states": states} | ({} if cells is None else {"block_mask": cells}))
-    shape = [size if own > 1 else 1 for size, own in zip(want.shape[:3], mask.shape, strict=False)] + [want.shape[3]]
+    shape = [size if own > 1 else 1 for size, own in zip(want.shape[:3], own_sizes, strict=True)] + [want.shape[3]]
     got = np.broadcast_to(states[: np.prod(shape)].reshape(shape), want.shape).astype(np.float64)
     return Check(case, worst(abs(got - want), got, want), 0.0)

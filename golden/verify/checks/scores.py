@@ -10,8 +10,9 @@ from ...cases import Array
 
 RATIO = 3  # query heads to a KV head: no power of two, so that tokens straddle waves
 TIE_SCALE, LEVEL_SCALE = 2.0**20, 2.0**-6
-# Soft caps, each with the deviation of its scores. They saturate, they fill tanh's series, and they need that series.
-CAPS = (50.0, 4.0), (2.0**11, 16.0), (2.0**24, 1.0)
+# Soft caps, each with the deviation of its scores. Two saturate, one for each of tanh's paths; the third fills its
+# series, and the last needs that series.
+CAPS = (50.0, 4.0), (256.0, 64.0), (2.0**11, 16.0), (2.0**24, 1.0)
 _SPIKE, _LEAD = 128.0, 16.0  # nats
 _LARGE_V = 100.0  # makes what a leading key leaves to the others a normal number in float16
 
