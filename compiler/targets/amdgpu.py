@@ -97,6 +97,9 @@ class Amdgpu(Target):
     def read_first_lane(self, value: Value) -> Value:
         return current().call("amdgcn.readfirstlane", i32, 1, value)
 
+    def fence_schedule(self) -> None:
+        current().call_void("amdgcn.sched.barrier", "i32 0")
+
     def read_lane(self, word: Value, lane: Value) -> Value:
         builder = current()
         return builder.call("amdgcn.ds.bpermute", u32, 1, builder.pure(f"shl {lane}, 2", i32), word, pure=False)

@@ -116,6 +116,10 @@ class Target(ABC):
         current().scopes[-1].pinned_thread = self.read_own_lane(self.thread_index())
 
     @abstractmethod
+    def fence_schedule(self) -> None:
+        """Keeps the scheduler from moving instructions across this point. It emits none."""
+
+    @abstractmethod
     def read_own_lane(self, thread: Value) -> Value: ...
 
     @abstractmethod

@@ -62,6 +62,9 @@ class Nvptx(Target):
     def read_first_lane(self, value: Value) -> Value:
         return current().call("nvvm.shfl.sync.idx.i32", i32, 1, "i32 -1", value, "i32 0", "i32 31")
 
+    def fence_schedule(self) -> None:
+        """PTX is scheduled by the driver."""
+
     def read_lane(self, word: Value, lane: Value) -> Value:
         return current().call("nvvm.shfl.sync.idx.i32", word.dtype, 1, "i32 -1", word, lane, "i32 31", pure=False)
 

@@ -1,6 +1,6 @@
 """Matrix products of tiles, by whichever atom the architecture has. Each wave computes a product of its own."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..ir.builder import current
 from ..ir.dtypes import DType, f16
@@ -108,8 +108,13 @@ def transposes_on_write(dtype: DType, wide: bool) -> bool:
     return not (wide and dtype.bits == 16 and current().arch.has("transposed_lds"))
 
 
-def mma(left: Tile | Shared, right: Shared, addend: Tile | None = None) -> Tile:
-    """`left @ right + addend`: in f32 from f16 or bf16, in i32 from i8. Without an addend the result is chained."""
+def mma(left: Tile | Shared, right: Shared, addend: Tile | None = None, *, ahead: int | None = None) -> Tile:
+    """`left @ right + addend`: in f32 from f16 or bf16, in i32 from i8. Without an addend the result is chained.
+
+    `ahead` bounds the steps of depth whose operands are read at once, where LLVM would read until it spills.
+    """
+    if ahead is not None and not (isinstance(ahead, int) and ahead > 0):
+        raise KernelError(f"`ahead` must be a positive Python integer, not {ahead!r}")
     if not isinstance(left, Tile | Shared) or not isinstance(right, Shared):
         raise KernelError("`mma` multiplies a tile, in registers or in LDS, by a tile in LDS")
     (rows, depth), (right_depth, columns) = left.shape, right.shape
@@ -121,18 +126,34 @@ def mma(left: Tile | Shared, right: Shared, addend: Tile | None = None) -> Tile:
         addend = full(result_layout(rows, columns, chained=True), 0, atom.accumulator)
     if addend.layout != result_layout(rows, columns) and addend.layout != result_layout(rows, columns, chained=True):
         raise KernelError("the addend must have a `result_layout`")
+    multiply = _Steps(atom, ahead)
     if isinstance(left, Shared):
-        return _from_lds(atom, left, right, addend)
+        return _from_lds(multiply, left, right, addend)
     wanted = left_layout(rows, depth, left.dtype)
     if left.layout == wanted:
-        return _from_registers(atom, left, right, addend)
+        return _from_registers(multiply, left, right, addend)
     if left.dtype.bits != 16:
         raise KernelError(f"a left operand in registers must have the layout `left_layout(rows, depth, {left.dtype})`")
     if left.layout != result_layout(rows, depth, chained=True):
         raise KernelError("a left operand in registers must have a `left_layout` or be a chained result")
     if atom.results == 1:
-        return _lane_by_lane(atom, left, right, addend)
-    return _from_registers(atom, _both_halves(left, wanted), right, addend)
+        return _lane_by_lane(multiply, left, right, addend)
+    return _from_registers(multiply, _both_halves(left, wanted), right, addend)
+
+
+@dataclass
+class _Steps:
+    """Multiplies one product's steps of depth."""
+
+    atom: Atom
+    ahead: int | None
+    done: int = 0
+
+    def __call__(self, left: Tile, right: Shared, total: Tile) -> Tile:
+        if self.ahead and self.done % self.ahead == 0:
+            current_target().fence_schedule()
+        self.done += 1
+        return _multiply(self.atom, left, right, total)
 
 
 def _multiply(atom: Atom, left: Tile, right: Shared, total: Tile) -> Tile:
@@ -154,18 +175,18 @@ def _multiply(atom: Atom, left: Tile, right: Shared, total: Tile) -> Tile:
     return Tile(total.layout, atom.accumulator, sums)
 
 
-def _from_registers(atom: Atom, left: Tile, right: Shared, total: Tile) -> Tile:
-    block = atom.depth
+def _from_registers(multiply: _Steps, left: Tile, right: Shared, total: Tile) -> Tile:
+    block = multiply.atom.depth
     held = len(block.offsets)
     for index in range(left.shape[1] // block.size):
         elements = [row[index * held : (index + 1) * held] for row in left.held]
         part = Tile(Layout(left.layout.rows, block), left.dtype, elements)
-        total = _multiply(atom, part, right.row_block(index, block.size), total)
+        total = multiply(part, right.row_block(index, block.size), total)
     return total
 
 
-def _from_lds(atom: Atom, left: Shared, right: Shared, addend: Tile) -> Tile:
-    rows, depth = left.shape
+def _from_lds(multiply: _Steps, left: Shared, right: Shared, addend: Tile) -> Tile:
+    atom, (rows, depth) = multiply.atom, left.shape
     size, layout = atom.depth.size, left_layout(rows, atom.depth.size, left.dtype)
     blocks = left_layout(rows, depth, left.dtype).shape[1] // size
     results = len(addend.held) * len(addend.held[0]) // (len(atom.rows.offsets) * atom.results)
@@ -175,7 +196,7 @@ def _from_lds(atom: Atom, left: Shared, right: Shared, addend: Tile) -> Tile:
         part, other = left.column_block(first, count * size), right.row_block(first, count * size)
         for index in range(count):
             operand = part.column_block(index, size).read(layout, rows_in_turn=len(atom.rows.offsets))
-            total = _multiply(atom, operand, other.row_block(index, size), total)
+            total = multiply(operand, other.row_block(index, size), total)
         return total
 
     if blocks * per_block <= _UNROLLED_INSTRUCTIONS:
@@ -199,9 +220,9 @@ def _both_halves(tile: Tile, layout: Layout) -> Tile:
     return Tile(layout, tile.dtype, held)
 
 
-def _lane_by_lane(atom: Atom, left: Tile, right: Shared, addend: Tile) -> Tile:
+def _lane_by_lane(multiply: _Steps, left: Tile, right: Shared, addend: Tile) -> Tile:
     """Each lane needs whole rows. The lanes that share a row take turns to hand out their runs of it."""
-    columns, depth = left.layout.columns, atom.depth
+    columns, depth = left.layout.columns, multiply.atom.depth
     run, sharing = columns.run(8), 1 << len(columns.bits)
     together = depth.size // run  # neighbours whose runs fill one wide read of the right operand
     first_lane = thread_index() & (current().arch.wave_size - sharing)
@@ -212,5 +233,5 @@ def _lane_by_lane(atom: Atom, left: Tile, right: Shared, addend: Tile) -> Tile:
             runs = slice(index * run, (index + 1) * run)
             held = [[element for row in rows for element in row[runs]] for rows in zip(*handed, strict=True)]
             other = right.row_block(index, run * sharing).row_block(turn, depth.size)
-            total.value = _multiply(atom, Tile(Layout(left.layout.rows, depth), left.dtype, held), other, total.value)
+            total.value = multiply(Tile(Layout(left.layout.rows, depth), left.dtype, held), other, total.value)
     return total.value

@@ -28,7 +28,7 @@ def attention_dq(args: BackwardArgs, cfg: Config) -> None:
     with gl.when(work.exists):
         rows = query_rows(work, wave)
         mask, statistics = Mask(args, cfg, work, rows), RowStatistics(args, cfg, rows)
-        dq = Gradient(wave.output_layout, cfg.half)  # [M, D]
+        dq = Gradient(wave.output_layout, cfg)  # [M, D]
 
         with gl.when(mask.needed.any):
             statistics.compute()  # L, and D = rowsum(dO ∘ O)
@@ -54,7 +54,7 @@ def attention_dkv(args: BackwardArgs, cfg: Config) -> None:
     wave, (work, first_key) = Wave(cfg), scheduled_work(args, cfg, of_keys=True)
     with gl.when(work.exists):
         tiling, own_keys = cfg.tiling, first_key + wave.first_row
-        dk, dv = Gradient(wave.output_layout, cfg.half), Gradient(wave.output_layout, cfg.half, of_weights=True)
+        dk, dv = Gradient(wave.output_layout, cfg), Gradient(wave.output_layout, cfg, of_weights=True)
 
         needed = _rows_that_see(args, work, first_key, tiling.block_rows)
         with gl.when(needed.any):

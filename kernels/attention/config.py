@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import NamedTuple
 
-from ...compiler.language import DType, Record
+from ...compiler.language import DType, Record, target
 from ...hardware.arch import Arch
 from .functions import Function, with_captured
-from .tiling import Shape, Tiling
+from .tiling import Shape, Tiling, reads_ahead
 
 
 class Parts(NamedTuple):
@@ -64,6 +64,10 @@ class Config:
     @property
     def aligned(self) -> bool:
         return not self.shape.narrow
+
+    @property
+    def ahead(self) -> int | None:
+        return reads_ahead(self.shape, self.tiling, target())
 
     def constants(self, record: type[Record], arch: Arch) -> dict[str, object]:
         """What a kernel that takes those arguments is compiled with."""

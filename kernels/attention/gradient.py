@@ -14,6 +14,7 @@ from .statistics import UNIT_GAINS, Statistics, weight_gain
 
 _LARGEST_F16, _AIM = 65504.0, 2.0**11  # a row's largest dS is brought to within a factor of two above the aim
 _MOST_GAIN, _LEAST_GAIN = 2.0**40, 2.0**-60
+_FEW_COLUMNS = 64  # of one product, where registers are scarce
 
 
 class ScoreGradient:
@@ -65,23 +66,29 @@ class Gradient:
     For f16, each row of dS has a gain, a power of two. It starts out huge, and falls whenever the row would overflow.
     """
 
-    def __init__(self, layout: gl.Layout, half: gl.DType, of_weights: bool = False) -> None:
-        self._half, self._sum = half, gl.Variable(gl.full(layout, 0.0))
-        adapts = half is gl.f16 and not of_weights
+    def __init__(self, layout: gl.Layout, cfg: Config, of_weights: bool = False) -> None:
+        (rows, columns), self._half, self._ahead = layout.shape, cfg.half, cfg.ahead
+        self._width = min(columns, _FEW_COLUMNS) if cfg.ahead else columns
+        zeros = gl.full(gl.result_layout(rows, self._width), 0.0)
+        self._sums = [gl.Variable(zeros) for _ in range(columns // self._width)]
+        adapts = cfg.half is gl.f16 and not of_weights
         self._gain = gl.Variable(gl.full(gl.Layout(rows=layout.rows), _MOST_GAIN)) if adapts else None
 
     def add(self, left: gl.Tile, right: gl.Shared) -> None:
         if self._gain is not None:
             self._make_room(left, self._gain)
             left *= self._gain.value
-        self._sum.value = gl.mma(gl.narrow_quickly(left, self._half), right, self._sum.value)
+        narrowed = gl.narrow_quickly(left, self._half)
+        for index, total in enumerate(self._sums):
+            total.value = gl.mma(narrowed, right.column_block(index, self._width), total.value, ahead=self._ahead)
 
     def _make_room(self, left: gl.Tile, gain: gl.Variable) -> None:
         largest = gl.fold_rows(abs(left), gl.maximum)
         with gl.when(gl.wave_any(largest * gain.value > _LARGEST_F16), rarely=True):
             power_of_two = (gl.row_max(largest).view(gl.u32) & 0x7F800000).view(gl.f32)
             lowered = gl.clamp(gl.reciprocal(power_of_two) * _AIM, _LEAST_GAIN, gain.value)
-            self._sum.value *= lowered * gl.reciprocal(gain.value)
+            for total in self._sums:
+                total.value *= lowered * gl.reciprocal(gain.value)
             gain.value = lowered
 
     def store(self, rows: gl.Tensor, factor: gl.Tile, index: gl.Tile, length: gl.Tile, room: gl.Tile | None) -> None:
@@ -90,5 +97,6 @@ class Gradient:
         factor *= 1 / UNIT_GAINS[self._half]
         if self._gain is not None:
             factor *= gl.reciprocal(self._gain.value)
-        result = gl.where(index < length, self._sum.value * factor, 0.0)
-        rows.store(gl.narrow_to_nearest(result, self._half), mask=index < room)
+        for place, total in enumerate(self._sums):
+            result = gl.where(index < length, total.value * factor, 0.0)
+            rows[place * self._width :].store(gl.narrow_to_nearest(result, self._half), mask=index < room)

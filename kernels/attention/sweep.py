@@ -78,7 +78,7 @@ class Sweep:
         """The wave's rows of `held @ streamed.T`."""
         if isinstance(streamed.whole, gl.Shared):
             assert isinstance(held, gl.Tile | gl.Shared)
-            return gl.mma(held, streamed.whole.T)
+            return gl.mma(held, streamed.whole.T, ahead=self.wave.cfg.ahead)
         assert isinstance(held, Matrix)
         cfg, total = self.wave.cfg, gl.Variable(gl.full(self.wave.scores_layout, 0.0))
         streams = (
@@ -87,7 +87,8 @@ class Sweep:
         )
         with gl.lds_scope():
             for _, (left, right) in gl.stream(streams, gl.Blocks(0, held.extent().width, SLICE)):
-                total.value = gl.mma(left.row_block(self.wave.row_block, cfg.tiling.rows), right.T, total.value)
+                own = left.row_block(self.wave.row_block, cfg.tiling.rows)
+                total.value = gl.mma(own, right.T, total.value, ahead=cfg.ahead)
         return total.value
 
     def _part(self, matrix: Matrix) -> gl.Source:

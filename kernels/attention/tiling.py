@@ -128,6 +128,11 @@ def register_budget(tiling: Tiling, arch: Arch) -> int:
     return min(arch.addressable_vgprs, _MOST_ESTIMATED_REGISTERS, arch.vgpr_file // waves_per_simd)
 
 
+def reads_ahead(shape: Shape, tiling: Tiling, arch: Arch) -> int | None:
+    """`mma`'s bound for a backward kernel, if registers are scarce."""
+    return 2 if register_estimate(shape, tiling, arch) > 0.75 * register_budget(tiling, arch) else None
+
+
 def cost_estimate(shape: Shape, tiling: Tiling, arch: Arch) -> float:
     """Roughly, a CU's cycles for one score. It only ranks tilings; `gfxforge tune` knows better."""
     repeats = tiling.column_waves * tiling.parts
