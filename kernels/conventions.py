@@ -14,11 +14,14 @@ from typing import get_type_hints
 from ..compiler.ir.dtypes import DType, address
 from ..compiler.tile.kernel import Kernel
 from ..compiler.tile.records import kind_of
+from .attention.backward import attention_dkv, attention_dq
+from .attention.backward_specs import KeyGradients, MaskGradient, QueryGradient, SinksGradient
 from .attention.combine import Reduce, combine
 from .attention.forward import attention_forward
 from .attention.mask_blocks import MaskBlocks, mask_blocks
 from .attention.scalar import Scalar, scalar_attention
 from .attention.specs import Forward
+from .attention.table_gradients import mask_gradient, sinks_gradient
 from .cache.append import Append, append
 from .cache.dequantize import Dequantize, dequantize
 from .gemm import Gemm, gemm
@@ -42,7 +45,11 @@ class Convention:
 CONVENTIONS = (
     # These share their arguments and the layouts of their workspaces.
     Convention(
-        "attention", 1, {Forward: attention_forward, Scalar: scalar_attention, Reduce: combine, MaskBlocks: mask_blocks}
+        "attention",
+        1,
+        {Forward: attention_forward, Scalar: scalar_attention, Reduce: combine, MaskBlocks: mask_blocks}
+        | {QueryGradient: attention_dq, KeyGradients: attention_dkv}
+        | {MaskGradient: mask_gradient, SinksGradient: sinks_gradient},
     ),
     Convention("append", 1, {Append: append}),
     Convention("dequant", 1, {Dequantize: dequantize}),

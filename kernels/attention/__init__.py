@@ -1,1 +1,1 @@
-"""The forward attention kernel, its parts, and the choice among its configurations."""
+"""The attention kernels, their parts, and the choice among their configurations."""

@@ -27,6 +27,7 @@ from tests.runtime.zips import release_files, zipped
 
 FOLDER = Path(__file__).with_name("objects")
 ARCH = get_arch("gfx1100")
+BACKWARD = "dq_wmma_f16_d64_t16x32x2x1x1x2q", "dkv_wmma_f16_d64_t16x32x2x1x1x2q"
 
 
 def dense(spec, device):
@@ -41,7 +42,17 @@ def paged(spec, device, **choices):
     ops.unified_attention(out=case.out, **case.arguments, device=device, kernel=spec, **choices)
 
 
+def backward(device):
+    q, k, v = poisoned(f16, 2, 6, 37, 64), poisoned(f16, 2, 2, 45, 64), poisoned(f16, 2, 2, 45, 48)
+    out, lse, wanted = poisoned(f16, 2, 6, 37, 48), np.zeros((2, 6, 37, 1), np.float32), ("mask", "sinks")
+    options = {"mask": np.ones((37, 45), np.float32), "sinks": np.ones(6, np.float32), "dropout": 0.25, "seed": 1}
+    options |= {f"{name}_gradient": True for name in wanted}
+    for name in BACKWARD:
+        ops.attention_backward(out, q, k, v, out, lse, **options, device=device, kernel=spec_named(name))
+
+
 def attention(spec, device):
+    backward(device)
     dense(spec, device)
     paged(spec_named("scalar_f16_d128"), device, segments=3)
 
@@ -62,7 +73,18 @@ def gemm(spec, device):
 
 # For each kind: a call, and the kernels that it launches. The tilings divide both rows and columns among workgroups.
 SAMPLES = {
-    "attention": (attention, ["attention_wmma_f16_d64_t16x32x2x1x1x2", "scalar_f16_d128", "reduce_f16", "mask_blocks"]),
+    "attention": (
+        attention,
+        [
+            "attention_wmma_f16_d64_t16x32x2x1x1x2",
+            "scalar_f16_d128",
+            "reduce_f16",
+            "mask_blocks",
+            *BACKWARD,
+            "dmask_wmma_f16",
+            "dsinks",
+        ],
+    ),
     "append": (append, ["append_bf16_kve4m3"]),
     "dequant": (dequant, ["dequant_e4m3_bf16"]),
     "gemm": (gemm, ["gemm_wmma_f16"]),
@@ -84,7 +106,7 @@ def launches_of(convention):
         launching, "find_kernel", lambda _, spec: SimpleNamespace(launch=partial(launch, spec.name))
     ):
         call(spec_named(names[0]), EmulatorDevice(ARCH))
-    return launches
+    return {name: launches[name] for name in names}
 
 
 def _described(argument):
