@@ -20,7 +20,7 @@ from ....runtime import Device
 from ...cases import Array, Draws
 from ...reference import Floats, Gradients, Reference, widen
 from ...reference.compare import GRADIENT_LIMITS, gradient_error, relative, worst
-from ...reference.rounding import last_place, store
+from ...reference.rounding import last_place, smallest_normal, store
 from .backward_cases import BackwardCases
 from .layouts import backwards
 from .result import Check
@@ -36,6 +36,8 @@ _WRITES = {QueryGradient: ["dq"], KeyGradients: ["dk", "dv"], MaskGradient: ["d_
 
 def check_backward(spec: BackwardSpec, device: Device) -> Iterator[Check]:
     for case in _sink_cases(device) if isinstance(spec, SinksGradient) else BackwardCases(spec, device):
+        for tensor in case.tensors:  # some matrix units read subnormal numbers as zero
+            tensor[abs(widen(tensor)) < smallest_normal(tensor.dtype)] = 0
         forward, want, names = case.forward(), case.backward(), _WRITES[type(spec)]
         got = _launch(spec, device, case, forward, names)
         for name in names:

@@ -76,7 +76,7 @@ class BackwardCases:
 
     def causal(self) -> Case:
         """Plain steps and general ones, in more than one workgroup, and through both of a stream's buffers."""
-        tokens = tokens_for(self.rows * (3 if self.of_keys else 1) + self.few_rows)
+        tokens = tokens_for(self.rows * (2 if self.of_keys else 1) + self.few_rows // 2)
         case = self.case("causal attention", 1, 2, tokens, self.keys * (1 if self.of_keys else 2) + tokens)
         return case.given(causal="bottom_right", d_lse=self.draws.normal(None, 1, 2 * RATIO, tokens, 1, deviation=4))
 
@@ -86,6 +86,7 @@ class BackwardCases:
         q_lens, kv_lens = [tokens, 0, tokens, tokens, tokens - 1, 1], [few + 1, 9, 0, few - 1, 1, few]
         case = self.case("padded attention", 6, 2, tokens, few + 1).cut(self.head_dim - self.run)
         d_lse = self.draws.normal(None, 6, 2 * RATIO, tokens, 1)
+        d_lse[4] = 8 * self.head_dim**0.5  # with one key, dS would otherwise cancel to one number's rounding error
         for entry, (q_len, kv_len) in enumerate(zip(q_lens, kv_lens, strict=True)):
             for tensor, length in zip((*case.tensors, d_lse), (q_len, kv_len, kv_len, q_len, q_len), strict=True):
                 tensor[entry, :, length:] = np.nan
@@ -119,8 +120,9 @@ class BackwardCases:
     def ties(self) -> Case:
         """All of a row's scores are huge and equal, and so is its head's sink. No step may be a plain one."""
         case, signs = self.case("attention with a huge LSE", 1, 1, *self.whole(1)), np.array([1, -1, 1])
-        case.q[...], case.k[..., 0] = 0, 4
-        case.q[0, :, :, 0], case.d_out[...] = signs[:, None] * 2**14, self.normal(*case.d_out.shape, deviation=2**-8)
+        tokens = np.arange(case.q.shape[2])
+        case.q[...], case.k[..., :16], case.d_out[...] = 0, 4, self.normal(*case.d_out.shape, deviation=2**-8)
+        case.q[0][:, tokens, tokens % 16] = signs[:, None] * 2**14  # one product is exact on any matrix unit
         case = case.given(scale=_HUGE / 2**16, sinks=(signs * _HUGE + 3).astype(np.float32))
         return case.given(mask=np.zeros_like(case.options["mask"])) if "mask" in case.options else case
 

@@ -18,7 +18,18 @@ from .layouts import backwards, outermost, spaced
 from .means import check_means
 from .nans import check_all_nan, hide_nans, plant_nans
 from .result import Check
-from .scores import CAPS, LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, segments_for, tokens_for
+from .scores import (
+    CAPS,
+    LEVEL_SCALE,
+    RATIO,
+    TIE_SCALE,
+    Peaks,
+    plant_last_spike,
+    plant_ties,
+    segments_for,
+    tokens_for,
+    widths_for,
+)
 from .training import SEED, Case, packed_cases
 
 _Case = tuple[str, tuple[Array, Array, Array], dict[str, Any]]
@@ -129,7 +140,7 @@ class _Cases:
         """
         whole = tokens_for(self.tiling.block_rows), 2 * self.tiling.block_keys
         sizes = chain([whole], cycle((tokens, 3) for tokens in range(self.tokens, 0, -1)))
-        widths = () if self.spec.narrow else range(self.run, self.spec.head_dim, self.run)
+        widths = () if self.spec.narrow else widths_for(self.spec.head_dim, self.run)
         for width, size in zip(widths, sizes, strict=False):
             q, k, v = (each[..., :width] for each in self.tensors(1, 1, *size))
             yield f"attention with a head size of {width}", (q, k, v), {"segments": segments_for(width // self.run)}

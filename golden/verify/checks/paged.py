@@ -19,7 +19,18 @@ from .layouts import backwards, outermost, spaced
 from .means import check_means
 from .nans import check_all_nan, hide_nans, plant_nans
 from .result import Check
-from .scores import CAPS, LEVEL_SCALE, RATIO, TIE_SCALE, Peaks, plant_last_spike, plant_ties, segments_for, tokens_for
+from .scores import (
+    CAPS,
+    LEVEL_SCALE,
+    RATIO,
+    TIE_SCALE,
+    Peaks,
+    plant_last_spike,
+    plant_ties,
+    segments_for,
+    tokens_for,
+    widths_for,
+)
 
 _NO_TILES = Tiling(rows=4, keys=4)  # sizes the cases of the scalar kernel
 _Case = tuple[str, PagedCase, Sequence[int]]  # with the counts of segments to try
@@ -119,7 +130,7 @@ class _Cases:
 
     def widths(self) -> Iterator[_Case]:
         """Each run of columns has its own comparison with the head size."""
-        for width in () if self.any_strides else range(self.run, self.spec.head_dim, self.run):
+        for width in () if self.any_strides else widths_for(self.spec.head_dim, self.run):
             case = self.batch([self.tokens - 1 or 1], [3], 1, width, causal=False)
             yield f"a sequence with a head size of {width}", case, segments_for(width // self.run)
 

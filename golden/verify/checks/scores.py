@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ....kernels.attention.specs import BUCKETS
 from ....kernels.attention.tiling import Tiling
 from ...cases import Array
 
@@ -25,6 +26,12 @@ def tokens_for(rows: int) -> int:
 def segments_for(runs: int) -> tuple[int, ...]:
     """For a head of that many runs. The widths that are also split lie twice as far apart each, to save time."""
     return (1, 2) if runs & (runs + 1) == 0 else (1,)
+
+
+def widths_for(head_dim: int, run: int) -> list[int]:
+    """Every head size that dispatch gives an object of that size, and a few of those that a smaller one would take."""
+    smallest = 0 if head_dim <= BUCKETS[0][0] else head_dim // 2
+    return [width for width in range(run, head_dim, run) if width > smallest or len(segments_for(width // run)) > 1]
 
 
 @dataclass(frozen=True)
