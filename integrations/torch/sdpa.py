@@ -200,7 +200,7 @@ def _restrided(out: Tensor, q: Tensor) -> Tensor:
 def _compiled(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, is_causal: bool, scale: float | None, enable_gqa: bool
 ) -> Tensor:
-    """The call in a graph that is compiled for inference. It decides again when it runs, so no cache depends on this machine."""
+    """The call in a graph for inference. It decides again when it runs, so no cache depends on this machine."""
     return _restrided(_route(True, q, k, v, mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa), q)
 
 

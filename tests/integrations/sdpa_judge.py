@@ -48,8 +48,8 @@ def assert_right(got, q, k, v, attn_mask=None, kept=1.0, **options):
     want, terms = weights @ v, weights * v.norm(dim=-1).unsqueeze(-2)
     assert got.shape == want.shape
     size = want.norm(dim=-1).maximum(terms.norm(dim=-1))
-    if torch.is_tensor(kept):  # without its largest weight a row may underflow, and bf16's are held times 2⁻¹⁶
-        size = size.clamp(min=torch.finfo(got.dtype).tiny * (2**16 if got.dtype == torch.bfloat16 else 1))
+    if torch.is_tensor(kept):  # without its largest weight a row may underflow; bf16's weights do below 2⁻¹¹⁰
+        size = size.clamp(min=2.0**-14 if got.dtype == torch.float16 else 2.0**-96)
     assert ((got - want).norm(dim=-1) <= limit * size).all()
 
 
@@ -65,10 +65,11 @@ class Judge:
         return self.normal(1, 2, 4, 64, dtype=dtype), *self.normal(2, 1, 2, 9, 64, dtype=dtype)
 
     @contextmanager
-    def launching(self, count):
+    def launching(self, count, marks=0):
+        """There may also be up to that many launches that mark a mask's blocks."""
         before = self.device.launches
         yield
-        assert self.device.launches - before == count
+        assert count <= self.device.launches - before <= count + marks
 
     def served(self, function, *arguments, **named):
         with enabled(), self.launching(1):

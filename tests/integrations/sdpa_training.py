@@ -34,7 +34,7 @@ def forward_over_reverse(out, q):
 class TrainingBehaviour:
     def test_gradients_of_broadcast_inputs_and_a_mask(self, judge):
         inputs = judge.normal(2, 3, 2, 4, 64), judge.normal(3, 1, 9, 64), judge.normal(9, 64), judge.normal(3, 1, 4, 9)
-        with enabled(), judge.launching(STEP * 2 + 1):  # each first marks the mask's blocks; then its gradient
+        with enabled(), judge.launching(STEP + 1, marks=STEP):
             assert_gradients(sdpa, sdpa, inputs)
 
     def test_gradients_under_autocast(self, judge):

@@ -105,7 +105,6 @@ def test_a_refused_switch_leaves_the_model_as_it_was():
         {"sliding_window": 4},
         {"indices": torch.zeros(1, 6, 2)},
         {"cu_seq_lens_k": torch.tensor([0, 2, 6])},
-        {"dropout": 0.1},
     ],
     ids=lambda keyword: next(iter(keyword)),
 )

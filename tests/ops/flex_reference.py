@@ -1,13 +1,16 @@
 """Judges a result by PyTorch's own flex_attention, in float64, within the limits of docs/operations.md."""
 
 import warnings
+from functools import partial
 from unittest.mock import patch
 
 import torch
+from torch._higher_order_ops.flex_attention import _math_attention_inner
 from torch.nn.attention import flex_attention as torch_flex
 
 from gfxforge.golden.reference.compare import LIMITS
 from gfxforge.ops import flex_attention
+from tests.ops.torch_gradients import assert_gradients
 
 
 def inputs(batch=1, heads=2, kv_heads=None, q_len=64, kv_len=None, dtype=torch.float16, device="cpu"):
@@ -40,6 +43,20 @@ def assert_right(result, q, k, v, score_mod=None, mask_mod=None, scale=None):
     assert ((out - want).norm(dim=3) <= LIMITS[str(q.dtype).removeprefix("torch.")] * size).all()
     assert torch.equal(lse.isneginf(), want_lse.isneginf())
     assert ((lse - want_lse).abs() <= 1e-3 * want_lse.abs().clamp(min=1))[~want_lse.isneginf()].all()
+
+
+def check_gradients(q, k, v, score_mod=None, block_mask=None, *, device=None, meaning=None):
+    """torch's flex_attention has no backward pass on the CPU, so autograd goes through what its eager mode runs."""
+    mask_mod = meaning or (block_mask.mask_mod if block_mask else torch_flex.noop_mask)
+
+    def exact(q, k, v):
+        _, scores = _math_attention_inner(q, k, v, score_mod or torch_flex._identity, (mask_mod,), 1 / 8, {})
+        is_empty = scores.isneginf().all(3, keepdim=True)
+        scores = scores.masked_fill(is_empty, 0)
+        return (scores.softmax(3) * ~is_empty) @ v, scores.logsumexp(3).masked_fill(is_empty[..., 0], -torch.inf)
+
+    ours = partial(flex_attention, score_mod=score_mod, block_mask=block_mask, return_lse=True, device=device)
+    assert_gradients(ours, exact, (q, k, v))
 
 
 def check(q, k, v, score_mod=None, block_mask=None, *, device=None, meaning=None, scale=None):

@@ -7,9 +7,10 @@ from torch.nn.attention.flex_attention import create_block_mask
 from gfxforge.ops import flex_attention
 from gfxforge.runtime import open_device
 from tests.ops import flex_elementwise, flex_gym
+from tests.ops import test_flex_derivatives as derivatives
 from tests.ops import test_flex_lowering as lowering
 from tests.ops.flex_behaviour import FlexBehaviour, causal, compilations  # noqa: F401
-from tests.ops.flex_reference import assert_right, check, inputs
+from tests.ops.flex_reference import assert_right, check, check_gradients, inputs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU that torch can use")
 
@@ -32,6 +33,7 @@ class TestOnGpu(FlexBehaviour):
 def test_attn_gym(name):
     tensors = inputs(flex_gym.BATCH, flex_gym.HEADS, q_len=flex_gym.LENGTH, device="cuda")
     check(*tensors, **flex_gym.options(name, "cuda"))
+    check_gradients(*tensors, **flex_gym.options(name, "cuda"))
 
 
 def test_exact_operations(monkeypatch):
@@ -41,6 +43,12 @@ def test_exact_operations(monkeypatch):
     lowering.test_edges_that_a_mask_depends_on_are_exact()
     lowering.test_indexing_and_small_tensors()
     lowering.test_random_expressions(0)
+
+
+def test_derivatives(monkeypatch):
+    monkeypatch.setattr(flex_elementwise, "device_for", lambda arch: (open_device("cuda:0"), "cuda"))
+    derivatives.test_functions_of_one_operand()
+    derivatives.test_functions_of_several()
 
 
 def documents_and_alibi(length, heads):

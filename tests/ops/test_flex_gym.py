@@ -7,14 +7,16 @@ import pytest
 from attn_gym import masks, mods
 
 from tests.ops import flex_gym
-from tests.ops.flex_reference import check, inputs
+from tests.ops.flex_reference import check, check_gradients, inputs
 
 ARCHS = ["gfx1032", "gfx1201", "gfx942"]
 if os.environ.get("GFXFORGE_WHOLE_GYM") == "1":
     CASES = list(product([(name,) for name in flex_gym.NAMES], ARCHS))
+    TRAINED = [(name,) for name in flex_gym.NAMES]
 else:  # a score function shares its kernel with a mask, since compiling takes the time
     PAIRS = zip_longest([*flex_gym.MASK_MODS, *flex_gym.BLOCK_MASKS], flex_gym.SCORE_MODS)
     CASES = list(zip([tuple(filter(None, pair)) for pair in PAIRS], cycle(ARCHS)))
+    TRAINED = [("generate_doc_mask_mod", "generate_tanh_softcap with approx")]  # each costs four kernels
 
 
 def test_no_function_is_left_out():
@@ -26,3 +28,10 @@ def test_no_function_is_left_out():
 def test_matches_pytorch(names, arch):
     options = {key: value for name in names for key, value in flex_gym.options(name).items()}
     check(*inputs(flex_gym.BATCH, flex_gym.HEADS, q_len=flex_gym.LENGTH), **options, device=f"emulator:{arch}")
+
+
+@pytest.mark.parametrize("names", TRAINED, ids=" and ".join)
+def test_gradients_match_pytorch(names):
+    options = {key: value for name in names for key, value in flex_gym.options(name).items()}
+    tensors = inputs(flex_gym.BATCH, flex_gym.HEADS, q_len=flex_gym.LENGTH)
+    check_gradients(*tensors, **options, device="emulator:gfx942")
