@@ -43,13 +43,14 @@ def declare_tests(name):
     suites = {file.partition("/")[0]: [] for file in sources(["*/**"])}
     for file in sources(["**/test_*.py"]):
         target, src = file.removesuffix(".py"), "tests/" + file
+        tags = ["programs"] if file.startswith("programs/") else []
         if file.startswith("probes/"):
             _probes(target, src)
             suites["probes"] += ["{}_{}_emulated".format(target, arch) for arch in DEFAULT_ARCHS]
         elif file.endswith("_gpu.py"):
-            gpu_test(target, src, pool = "nvidia")
+            gpu_test(target, src, pool = "nvidia", tags = tags)
         else:
-            pytest_test(name = target, src = src)
+            pytest_test(name = target, src = src, tags = tags)
             suites.get(file.partition("/")[0], []).append(target)
     for folder, tests in suites.items():
         native.filegroup(name = folder + "_data", srcs = sources([folder + "/**"], exclude = ["**/*.py"]))

@@ -1,22 +1,22 @@
-"""Counts the test cases of one `bazel test`, from its build events.
+"""Counts the test cases of some runs of `bazel test`, from their build events.
 
-count_tests.py EVENTS_FILE BAZEL_EXIT_STATUS
+count_tests.py BAZEL_EXIT_STATUS EVENTS_FILE...
 """
 
 import json
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
 
 
-def count(events: str, status: int) -> Counter[str]:
+def count(runs: Iterable[str], status: int) -> Counter[str]:
     """A target that failed outside its cases counts as one failure, and so does a build that failed."""
     counts: Counter[str] = Counter()
-    for line in events.splitlines(keepends=True):
+    for line in (line for events in runs for line in events.splitlines(keepends=True)):
         # An interrupted Bazel leaves half a line.
         if line.endswith("\n") and (result := json.loads(line).get("testResult")):
             cases = _cases(result)
@@ -40,7 +40,8 @@ def _cases(result: Mapping[str, Any]) -> Counter[str]:
 
 
 if __name__ == "__main__":
-    total = count(Path(sys.argv[1]).read_text(encoding="utf-8"), int(sys.argv[2]))
+    files = [path for path in map(Path, sys.argv[2:]) if path.is_file()]  # a Bazel that did not start wrote none
+    total = count((file.read_text(encoding="utf-8") for file in files), int(sys.argv[1]))
     skipped = f", {total['skipped']} skipped" if total["skipped"] else ""
     print(f"{total['passed']} passed, {total['failed']} failed{skipped}")
     sys.exit(1 if total["failed"] or not total["passed"] else 0)

@@ -12,10 +12,12 @@ _NETWORK_VARIABLES = [
     "HF_HUB_DOWNLOAD_TIMEOUT",
     "HF_HUB_ETAG_TIMEOUT",
     "HTTPS_PROXY",
+    "HTTP_PROXY",
     "NO_PROXY",
     "REQUESTS_CA_BUNDLE",
     "SSL_CERT_DIR",
     "SSL_CERT_FILE",
+    "http_proxy",
     "https_proxy",
     "no_proxy",
 ]
@@ -66,7 +68,7 @@ def pytest_test(name, src, args = [], objects = "//tests:objects", tags = [], ti
       src: the file's path from the root of the repository, such as `tests/ops/test_attention.py`.
       args: more arguments for pytest.
       objects: the objects that it gets ready built, if it needs `objects` or `ops`.
-      tags: as for any test. One without `gpu` is tagged `nogpu`.
+      tags: as for any test. One with neither `gpu` nor `programs` is tagged `nogpu`.
       timeout: as for any test.
       **kwargs: passed to py_test. `data`, `deps` and `env_inherit` add to what was found.
     """
@@ -76,7 +78,7 @@ def pytest_test(name, src, args = [], objects = "//tests:objects", tags = [], ti
         "data": ["//:manual", "//:pyproject.toml"] + ["//tests:{}_data".format(folder) for folder in folders],
         "deps": ["@locked//:pytest"],
         "env_inherit": [],
-        "tags": tags if "gpu" in tags else tags + ["nogpu"],
+        "tags": tags if "gpu" in tags or "programs" in tags else tags + ["nogpu"],
     }
     if "objects" in found["needs"] or "ops" in found["needs"]:
         lists["data"].append(objects)
