@@ -17,14 +17,14 @@ from .softmax import LARGEST_FOLDED_MAX
 
 # The LSE, or infinity if the row sees no key; rowsum(dO ∘ O) - dLSE; and log₂ of the sum of exp(score - LSE).
 LSE, DELTA, LOG2_SUM = range(3)
-_RUN = 8  # a packed sequence's rows start at a multiple of this, so that they load in runs
+RUN = 8  # a packed sequence's rows start at a multiple of this, so that they load in runs
 _LONGEST_STEP = 32  # a step may read that far past the last row
 _COLUMNS = 64  # of dO and O, at a time
 _LSE_ROUNDING = 2.0**-22
 
 
 def statistics_shape(entries: int, kv_heads: int, rows: int, packed_sequences: int) -> tuple[int, int, int, int]:
-    return 3, entries, kv_heads, (gl.cdiv(rows, _RUN) + packed_sequences) * _RUN + _LONGEST_STEP
+    return 3, entries, kv_heads, (gl.cdiv(rows, RUN) + packed_sequences) * RUN + _LONGEST_STEP
 
 
 class Statistics(Protocol):
@@ -44,7 +44,7 @@ class Statistics(Protocol):
 
 
 def _sequence(args: BackwardArgs, work: Work, statistic: int) -> gl.Pointer:
-    first = (work.ratio.value * work.first_token & -_RUN) + (work.sequence - work.batch) * _RUN
+    first = (work.ratio.value * work.first_token & -RUN) + (work.sequence - work.batch) * RUN
     return args.statistics[statistic, work.batch, work.kv_head].start + first
 
 
