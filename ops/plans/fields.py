@@ -49,7 +49,8 @@ def problem_of(operands: Operands, chosen: Options) -> tuple[Problem, int]:
         far = [view for view in (k, v) if not _pages_are_near(view)]
     else:
         keys, far = rows, [view for view in (k, v) if not 0 <= view.byte_strides[2] < NEAR_ROW_BYTES]
-    varlen, matrices = operands.q_starts is not None, (q, k, v, out, operands.d_out)
+    varlen = operands.q_starts is not None
+    matrices = q, k, v, out, operands.d_out, *map(operands.gradients.get, ("dq", "dk", "dv"))
     q_len = min(max(chosen.longest[0], 0), tokens) if parts.packed or varlen else tokens
     problem = Problem(
         parts=parts,
