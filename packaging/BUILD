@@ -6,6 +6,8 @@ package(default_visibility = ["//visibility:public"])
 
 package_files()
 
+exports_files(["flash_attn/flash_attn_2_cuda.py"])
+
 [
     release(
         name = "release_" + arch,

@@ -32,6 +32,14 @@ env_directory(
 )
 
 env_directory(
+    name = "flashattn",
+    srcs = ["@locked_flash_attn//:sdist"],
+    strip_prefix = "sdist/",
+    tags = ["programs"],
+    variable = "GFXFORGE_TEST_FLASHATTN",
+)
+
+env_directory(
     name = "hip",
     srcs = ["@locked//:hip"],
     strip_prefix = "env/",

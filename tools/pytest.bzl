@@ -43,6 +43,7 @@ _SPECIAL_NEEDS = {
     },
     "buildifier": {"data": ["//tests:buildifier"]},
     "compiler": {"deps": ["//compiler", "//compiler:ptx"]},
+    "flashattn": {"data": ["//tests:flashattn", "//packaging:flash_attn/flash_attn_2_cuda.py"]},
     "hip": {"data": ["//tests:hip"]},
     "kernels": {"deps": ["//kernels", "//kernels:texture"]},
     "manual": {"tags": ["manual"]},

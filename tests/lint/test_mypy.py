@@ -10,7 +10,7 @@ def test_mypy_strict(tmp_path):
     folders = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["package-dir"].values()
     package = tmp_path / "gfxforge"
     package.mkdir()
-    for folder in [*folders, "examples", "third_party", "tools"]:
+    for folder in [*folders, "examples", "packaging", "third_party", "tools"]:
         (package / folder).symlink_to(ROOT / folder)
     sources = [f"gfxforge/{file}" for file in files("*.py") if "tests/" not in file and "/test_" not in file]
     options = [f"--config-file={ROOT / 'pyproject.toml'}", "--cache-dir=/dev/null", "--explicit-package-bases"]

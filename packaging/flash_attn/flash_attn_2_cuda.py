@@ -1,0 +1,5 @@
+"""Takes the place of flash-attn's compiled extension."""
+
+from gfxforge.integrations.flash_attn import bwd, fwd, fwd_kvcache, varlen_bwd, varlen_fwd
+
+__all__ = ["bwd", "fwd", "fwd_kvcache", "varlen_bwd", "varlen_fwd"]
