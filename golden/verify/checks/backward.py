@@ -23,6 +23,7 @@ from ...reference.compare import GRADIENT_LIMITS, gradient_error, relative, wors
 from ...reference.rounding import last_place, smallest_normal, store
 from .backward_cases import BackwardCases
 from .layouts import backwards
+from .means import MEAN_LIMIT
 from .result import Check
 from .scores import RATIO
 from .training import Case, packed_cases
@@ -41,14 +42,14 @@ def check_backward(spec: BackwardSpec, device: Device) -> Iterator[Check]:
         forward, want, names = case.forward(), case.backward(), _WRITES[type(spec)]
         got = _launch(spec, device, case, forward, names)
         for name in names:
-            limit = GRADIENT_LIMITS[want.dtype.name]
-            yield Check(f"{name} of {case.name}", gradient_error(got[name], want, name), limit)
-            yield _check_closely(f"{name} of {case.name}", got[name], want, name, limit)
+            subject, limit = f"{name} of {case.name}", GRADIENT_LIMITS[want.dtype.name]
+            yield Check(subject, gradient_error(got[name], want, name), limit)
+            yield _check_closely(subject, got[name], want, name, MEAN_LIMIT if case.is_exact else limit / 2)
         if isinstance(spec, QueryGradient):
             yield _check_statistics(case, forward, got["statistics"])
 
 
-def _check_closely(case: str, got: Array, want: Gradients, name: str, limit: float) -> Check:
+def _check_closely(case: str, got: Array, want: Gradients, name: str, row_limit: float) -> Check:
     """One wrong element hides in a head's norm. So hold each row, or a table's entry, to the size of its terms."""
     exact, terms, wide = want.of(name), want.terms[name], widen(got)
     excess = np.maximum(abs(wide - exact) - last_place(exact, got.dtype) / 2, 0.0)
@@ -56,7 +57,7 @@ def _check_closely(case: str, got: Array, want: Gradients, name: str, limit: flo
         return Check(f"an entry of {case}", worst(relative(excess, np.sqrt(terms)), wide, exact), FLOAT32_LIMIT)
     gap, size, terms = (x.sum(-1, keepdims=True) for x in (excess**2, exact**2, terms))
     errors = np.sqrt(relative(gap, np.maximum(size, terms))) * (excess == excess.max(-1, keepdims=True))
-    return Check(f"a row of {case}", worst(errors, wide, exact), limit / 2)
+    return Check(f"a row of {case}", worst(errors, wide, exact), row_limit)
 
 
 def _launch(spec: BackwardSpec, device: Device, case: Case, forward: Reference, names: list[str]) -> dict[str, Array]:

@@ -1,6 +1,7 @@
 """Cases for the backward kernels that recompute scores: those of dQ, of dK and dV, and of a mask's gradient."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from typing import Any
@@ -52,7 +53,7 @@ class BackwardCases:
         if isinstance(self.spec, MaskGradient):
             yield from self.broadcast()
             return
-        yield self.sparse()
+        yield from (self.sparse(), self.exact())
         yield from packed_cases(self.case, self.draws, self.rows, self.keys)
 
     def case(self, name: str, batch: int, kv_heads: int, tokens: int, keys: int, ratio: int = RATIO) -> Case:
@@ -104,8 +105,8 @@ class BackwardCases:
         case = self.case("windowed attention with a 16-bit bias and dropout", 2, 2, self.tokens, keys)
         mask = self.normal(*shape, self.tokens, keys)
         mask[self.draws.random.random(mask.shape) < 0.1] = -np.inf
-        axes = () if self.spec.narrow else (0, 1)
-        return (case.cut(self.run, 2 * self.run).laid_out(lambda x: backwards(x, *axes))).given(
+        case = case.cut(self.run, 2 * self.run)
+        return (case.laid_out(backwards) if self.spec.narrow else case.backwards()).given(
             window=(self.tokens // 2, self.few_keys + 1),
             mask=backwards(mask),
             d_lse=backwards(self.draws.normal(None, *shape, self.tokens, 1)),
@@ -121,9 +122,9 @@ class BackwardCases:
         """All of a row's scores are huge and equal, and so is its head's sink. No step may be a plain one."""
         case, signs = self.case("attention with a huge LSE", 1, 1, *self.whole(1)), np.array([1, -1, 1])
         tokens = np.arange(case.q.shape[2])
-        case.q[...], case.k[..., :16], case.d_out[...] = 0, 4, self.normal(*case.d_out.shape, deviation=2**-8)
+        case.q[...], case.k[..., :16], case.d_out[...] = 0, 1, self.normal(*case.d_out.shape, deviation=2**-10)
         case.q[0][:, tokens, tokens % 16] = signs[:, None] * 2**14  # one product is exact on any matrix unit
-        case = case.given(scale=_HUGE / 2**16, sinks=(signs * _HUGE + 3).astype(np.float32))
+        case = case.given(scale=_HUGE / 2**14, sinks=(signs * _HUGE + 3).astype(np.float32))
         return case.given(mask=np.zeros_like(case.options["mask"])) if "mask" in case.options else case
 
     def capped(self) -> Iterator[Case]:
@@ -153,12 +154,17 @@ class BackwardCases:
         dQ's product with K cannot leave a hidden key out, so there only V holds NaN.
         """
         few, keys = self.few_keys, max(2 * self.few_keys, self.whole(1)[1]) + 3
-        shape = 1, RATIO, self.tokens + 1, keys
-        masks = [self.draws.normal(None, *shape), self.normal(*shape), self.draws.random.random(shape) < 0.8]
+        sizes = self.tokens + 1, keys
+        masks = [
+            self.draws.normal(None, 2, 1, *sizes),
+            self.normal(1, 2 * RATIO, *sizes),
+            self.draws.random.random((2, 1, *sizes)) < 0.8,
+        ]
+        masks[0][1, :, :, :-3] = -np.inf  # empty blocks, whose states the first sequence's heads must not take
         for mask in masks[: 2 if isinstance(self.spec, MaskGradient) else 3]:
-            case = self.narrowed(self.case(f"attention with NaN behind a {mask.dtype} mask", 1, 1, *shape[2:]))
+            case = self.narrowed(self.case(f"attention with NaN behind a {mask.dtype} mask", 2, 2, *sizes))
             for tensor in (case.v, *([] if isinstance(self.spec, QueryGradient) else [case.k])):
-                hide_nans(tensor[0, 0, -2 * few :], mask[..., -2 * few :], few)
+                hide_nans(tensor[:, :, -2 * few :].swapaxes(0, 2), mask[..., -2 * few :], few)
             yield case.given(mask=outermost(mask, 2))
 
     def alone(self) -> Iterator[Case]:
@@ -190,7 +196,7 @@ class BackwardCases:
     def sparse(self) -> Case:
         """Empty blocks hold NaN, so they must not be loaded. They fill a word of states, and parts of two others."""
         size = self.rows if self.of_keys else self.keys
-        length, shown = 18 * size + 3, {(0, 0): [1, 18], (0, 1): [], (1, 0): [0], (1, 1): [9, 10]}
+        length, shown = 18 * size + 3, {(0, 0): [0, 18], (0, 1): [], (1, 0): [2], (1, 1): [9, 10]}
         sizes = (length, 2) if self.of_keys else (2, length)
         case = self.case("attention with empty and full blocks", 2, 2, *sizes, ratio=1).cut(self.run)
         seen = np.zeros((2, 2, length), bool)
@@ -201,6 +207,13 @@ class BackwardCases:
         mask = seen[..., None].repeat(2, 3)
         mask[1, 1, 10 * size + 1, 0] = False
         return case.given(mask=mask if self.of_keys else mask.swapaxes(2, 3))
+
+    def exact(self) -> Case:
+        """Each row sees one key, and its dS is a power of two. So only the result is rounded, as well as it can be."""
+        case = self.case("attention with exact products", 1, 1, *[min(self.rows, self.keys)] * 2)
+        case.v[...] = 0
+        d_lse = self.draws.random.choice(np.array([-1, 0.5, 2], np.float32), (*case.q.shape[:3], 1))
+        return replace(case, is_exact=True).given(window=(0, 0), scale=0.3, d_lse=d_lse)
 
     def ranges(self) -> Iterator[Case]:
         """dS beyond f16's range at either end, and growing from step to step, so that each row's gain must fall.

@@ -33,6 +33,7 @@ class Case:
     d_lse: Array | None = None
     starts: tuple[Array, Array] | None = None
     layout: Callable[[Array], Array] = np.asarray  # of the four tensors, and so of the output and the gradients
+    is_exact: bool = False  # whether nothing but the gradients themselves is rounded to 16 bits
 
     @classmethod
     def drawn(cls, name: str, draws: Draws, dtype: DType, q_shape: tuple[int, ...], k_shape: tuple[int, ...]) -> "Case":
@@ -55,6 +56,11 @@ class Case:
     def laid_out(self, layout: Callable[[Array], Array]) -> "Case":
         q, k, v, d_out = map(layout, self.tensors)
         return replace(self, q=q, k=k, v=v, d_out=d_out, layout=layout)
+
+    def backwards(self) -> "Case":
+        """With every negative stride that an object with wide loads takes."""
+        k, v = (backwards(each, 0, 1) for each in (self.k, self.v))
+        return replace(self.laid_out(lambda x: backwards(x, 0, 1, 2)), k=k, v=v)
 
     def forward(self) -> Reference:
         if self.starts is None:
@@ -91,7 +97,7 @@ def packed_cases(
             case = replace(case, starts=(q_starts.astype(np.int32), backwards(kv_starts)))
             yield case.laid_out(lambda x: outermost(x, 2)).given(causal="bottom_right")
             continue
-        yield replace(case, starts=(backwards(q_starts), kv_starts.astype(np.int32))).given(
+        yield replace(case.backwards(), starts=(backwards(q_starts), kv_starts.astype(np.int32))).given(
             d_lse=draws.normal(None, *case.q.shape[:3], 1),
             q_lens=q_lens.astype(np.int32),
             kv_lens=kv_lens,
