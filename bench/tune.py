@@ -52,7 +52,8 @@ def best(trials: list[Trial[_Choice]]) -> Trial[_Choice]:
 
 
 def _without_spills(spec: Tuned, arch: Arch, optimistic: bool = False) -> Iterator[tuple[Tuned, bytes]]:
-    for tiled in itertools.islice(spec.fitting(arch, optimistic), _MOST_TRIED):
+    fitting: Iterator[Tuned] = spec.fitting(arch, optimistic)
+    for tiled in itertools.islice(fitting, _MOST_TRIED):
         code = find_object(arch, tiled)
         info = CodeObject.parse(code).kernel(tiled.name) if arch.object_format == "hsaco" else None
         # A backward kernel's many arguments overflow into the lanes of a vector register, outside its plain steps.

@@ -51,6 +51,8 @@ def problem_of(operands: Operands, chosen: Options) -> tuple[Problem, int]:
         keys, far = rows, [view for view in (k, v) if not 0 <= view.byte_strides[2] < NEAR_ROW_BYTES]
     varlen = operands.q_starts is not None
     matrices = q, k, v, out, operands.d_out, *map(operands.gradients.get, ("dq", "dk", "dv"))
+    if varlen and keys >= LONGEST:
+        raise ValueError(f"k has {keys} tokens, and may have up to {LONGEST - 1}")
     q_len = min(max(chosen.longest[0], 0), tokens) if parts.packed or varlen else tokens
     problem = Problem(
         parts=parts,
