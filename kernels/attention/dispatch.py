@@ -1,5 +1,6 @@
 """Chooses a problem's spec, splits and launch geometry. It reads no tensor, so a call can be captured in a graph."""
 
+import math
 from dataclasses import dataclass, replace
 
 from ...compiler.language import cdiv
@@ -9,6 +10,7 @@ from .arguments import LONGEST
 from .backward_specs import BACKWARD_HEAD_DIMS, Backward, KeyGradients, QueryGradient
 from .combine import Reduce, columns_per_wave
 from .config import SERVER
+from .epilogue import partials_shape
 from .gates import gate, matrix_types, wide_loads
 from .problem import Problem
 from .scalar import HEAD_DIMS, Scalar
@@ -20,6 +22,7 @@ KERNELS = ("decode", "paged", "scalar")  # "paged" is the prefill tiling, whatev
 MOST_SPLITS = 64
 _WORKGROUPS_PER_CU = 4
 _WAVES_PER_CU = 8  # that many tiles in flight hide the latency of memory
+_SMALL_WORKSPACE = 8 << 20
 _SHORTEST_SPLIT = 128  # keys; below that, combining costs more than splitting gains
 
 Attention = Forward | Scalar
@@ -173,6 +176,13 @@ def _visible_keys(problem: Problem, rows: int) -> int:
     return problem.kv_len if problem.window is None else min(problem.kv_len, problem.window + rows)
 
 
+def _affordable_splits(problem: Problem) -> int:
+    """Unless they are small, the splits' float32 results take no more than twice the call's own tensors."""
+    rows = problem.output_rows + problem.sequences * problem.kv_heads * problem.kv_len
+    room = max(_SMALL_WORKSPACE, 2 * rows * (problem.head_dim + problem.head_dim_v) * problem.out.size)
+    return max(1, room // max(1, 4 * math.prod(partials_shape(problem.output_rows, 1, problem.head_dim_v))))
+
+
 def _splits(problem: Problem, arch: Arch, tiling: Tiling) -> int:
     """About as many as fill the chip, and of those counts the one that leaves the busiest CU the fewest keys."""
     rows = tiling.block_rows
@@ -184,6 +194,7 @@ def _splits(problem: Problem, arch: Arch, tiling: Tiling) -> int:
     split_cost = 2 * max(rows, DECODE_ROWS)  # in keys: reading its queries, and writing and combining its result
     shortest = max(_SHORTEST_SPLIT, split_cost)
     most = min(keys // shortest, MOST_SPLITS) if keys > 2 * shortest else 1
+    most = min(most, _affordable_splits(problem))
     if rows <= DECODE_ROWS:  # bound by memory, which only many waves keep busy
         wanted = round(_WAVES_PER_CU * arch.cus / (workgroups * tiling.waves))
     elif workgroups < arch.cus:
