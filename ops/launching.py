@@ -39,7 +39,7 @@ class Prepared:
         operands: Iterable[object] = (),
         workspaces: Mapping[str, int] | None = None,
     ) -> None:
-        self._device, self._workspaces = device, dict(workspaces or {})
+        self._device, self.workspaces = device, dict(workspaces or {})
         self._names: set[str] = set()
         self._launches: list[tuple[Launch, list[str], tuple[object, ...]]] = []
         for launch, values, renamed in calls:
@@ -67,10 +67,10 @@ class Prepared:
         """Once it is bound to a GPU: makes the launches from the addresses of those tensors, with no check."""
         if (order := tuple(names)) not in self._launchers:
             assert isinstance(self._device, GpuDevice)
-            places = {name: index for index, name in enumerate((*order, *self._workspaces))}
+            places = {name: index for index, name in enumerate((*order, *self.workspaces))}
             # The last address is null. Every kernel has several pointers, so each getter gives a tuple.
             launches = [(itemgetter(*(places.get(name, -1) for name in pointers)), go) for pointers, go in self._bound]
-            self._launchers[order] = partial(_launch_at, self._device, [*self._workspaces.values()], launches)
+            self._launchers[order] = partial(_launch_at, self._device, [*self.workspaces.values()], launches)
         return self._launchers[order]
 
     def _check_and_launch(self, tensors: Mapping[str, object]) -> None:
@@ -78,7 +78,7 @@ class Prepared:
         if self._names and (unknown := [name for name in tensors if name not in self._names]):
             raise ValueError(f"no kernel of this operation takes {unknown[0]}")
         device, bound = self._device, []
-        workspaces = {name: device.workspace(size) for name, size in self._workspaces.items() if self._launches}
+        workspaces = {name: device.workspace(size) for name, size in self.workspaces.items() if self._launches}
         given = {**tensors, **workspaces}
         for launch, pointers, values in self._launches:
             kernel, shared = find_kernel(device, launch.spec), shared_bytes(launch.spec, device.arch)
