@@ -1,6 +1,7 @@
 """The work that every benchmark measures."""
 
 from dataclasses import dataclass
+from itertools import product
 
 from ..compiler.ir.dtypes import DType, bf16, f16
 from ..hardware.arch import Arch
@@ -62,6 +63,39 @@ class Decoding:
         return keys + 2 * self.batch * self.heads * self.head_dim * 2
 
 
+@dataclass(frozen=True)
+class Training:
+    head_dim: int
+    causal: bool
+    length: int
+    dtype: DType
+    batch: int
+    heads: int
+    kv_heads: int
+
+    def __str__(self) -> str:
+        return f"backward d{self.head_dim}{' causal' if self.causal else ''} {self.length} {self.dtype}"
+
+    @property
+    def flops(self) -> int:
+        """Of the backward pass, by the usual count of five matrix products. Our two kernels make seven."""
+        return Prefill(self.head_dim, self.causal, self.batch * self.heads, self.length).flops * 5 // 2
+
+    @property
+    def unique_bytes(self) -> int:
+        """Q, K, V, the output and their gradients."""
+        return 4 * self.batch * (self.heads + self.kv_heads) * self.length * self.head_dim * self.dtype.size
+
+
+# Each has 16k tokens and a hidden size of 2048.
+TRAININGS = tuple(
+    Training(head_dim, causal, length, dtype, 16384 // length, 2048 // head_dim, 2048 // head_dim)
+    for head_dim, causal, length, dtype in product((64, 128), (False, True), (1024, 4096, 16384), (f16, bf16))
+)
+# With one head, the forward pass may split its keys, and so needs a workspace.
+LONG_TRAININGS = tuple(
+    Training(head_dim, True, 32768, f16, 1, *heads) for head_dim, *heads in ((128, 32, 32), (128, 32, 8), (64, 1, 1))
+)
 PREFILLS = tuple(Prefill(head_dim, causal) for head_dim in (64, 128) for causal in (False, True))
 DECODINGS = tuple(Decoding(batch, fp8) for batch in (2, 64) for fp8 in (False, True))
 CASES: tuple[Prefill | Decoding, ...] = (*PREFILLS, *DECODINGS)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from time import sleep
 from typing import NotRequired, TypedDict
 
@@ -17,9 +18,11 @@ from torch.nn.functional import scaled_dot_product_attention
 from .. import ops
 from ..compiler.ir.dtypes import DType, bf16
 from ..golden.reference.compare import LIMITS
+from ..kernels.attention.backward_specs import Backward
 from ..kernels.attention.specs import Forward
 from ..runtime import Device
-from .cases import CASES, Decoding, Prefill, half_for
+from .backward import inputs, our_backward, time_rows
+from .cases import CASES, TRAININGS, Decoding, Prefill, Training, half_for
 from .model_shapes import MODEL_SHAPES, Shape
 
 _PEERS = {
@@ -170,20 +173,28 @@ def _times(case: Prefill | Decoding | Shape, device: Device) -> _Times:
     return _decode(case, device) if isinstance(case, Decoding) else _dense(case, device)
 
 
-def measure(device: Device) -> Iterator[dict[str, object]]:
-    """In a paged decode, PyTorch reads a dense bf16 cache, and `floor` is the copy."""
-    cases: list[Prefill | Decoding | Shape] = [*CASES, *MODEL_SHAPES]
+def measure(device: Device, only: str = "") -> Iterator[dict[str, object]]:
+    """The cases whose names contain `only`. In a paged decode, PyTorch reads a dense cache; `floor` is the copy."""
+    forwards: list[Prefill | Decoding | Shape] = [*CASES, *MODEL_SHAPES]
+    forwards = [case for case in forwards if only.lower() in str(case).lower()]
+    backwards = [case for case in TRAININGS if only.lower() in str(case)]
+    if not forwards and not backwards:
+        raise ValueError(f"no case has {only!r} in its name; try prefill, decode or backward")
     with torch.cuda.device(int(device.name.partition(":")[2])), torch.no_grad():
         torch.manual_seed(0)
-        for case in cases:
-            row = _times(case, device)
-            common = {"case": str(case), "arch": device.arch.name, "peer": None, "floor": None}
+        common = {"case": "", "arch": device.arch.name, "peer": None, "floor": None}
+        rows = ({"case": str(case), **_times(case, device)} for case in forwards)
+        for row in chain(rows, time_rows(backwards, device, torch.device("cuda"), microseconds)):
             yield {**common, **row, "unit": f"microseconds, measured on {torch.cuda.get_device_name()}"}
 
 
-def time_spec(spec: Forward, device: Device) -> float:
+def time_spec(spec: Forward | Backward, device: Device) -> float:
     """One kernel on the benchmark's work, for tuning."""
     with torch.cuda.device(int(device.name.partition(":")[2])):
+        if isinstance(spec, Backward):
+            cases = (Training(spec.head_dim, causal, 4096, spec.dtype, 1, 32, 32) for causal in (False, True))
+            calls = (our_backward(case, inputs(case, torch.device("cuda")), device) for case in cases)
+            return sum(microseconds(partial(call, kernel=spec)) for call in calls)
         widths = spec.head_dim, spec.head_dim, spec.head_dim_v
         if spec.decode and not spec.parts.paged:
             shapes = (64, 32, 1), (64, 4, 4096), (64, 4, 4096)

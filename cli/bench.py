@@ -44,7 +44,9 @@ def model(
 
 @app.command("device")
 def on_device(
-    device: Annotated[str, typer.Option(help="The GPU, as torch numbers it.")] = "cuda:0", as_json: AsJson = False
+    device: Annotated[str, typer.Option(help="The GPU, as torch numbers it.")] = "cuda:0",
+    as_json: AsJson = False,
+    only: Annotated[str, typer.Option(help="Only the cases with this in their names, such as backward.")] = "",
 ) -> None:
     """Measure time on a GPU, beside PyTorch's SDPA back ends and a copy."""
     from ..bench.device import measure
@@ -52,7 +54,19 @@ def on_device(
 
     if (gpu := open_device(device)).name.startswith("emulator:"):
         raise ValueError("the emulator has no clock; `gfxforge bench model` gives its modelled cycles")
-    _report(measure(gpu), as_json)
+    _report(measure(gpu, only), as_json)
+
+
+@app.command()
+def memory(
+    device: Annotated[str, typer.Option(help="A GPU; or emulator:<arch>, to count the plans' memory.")] = "cuda:0",
+    as_json: AsJson = False,
+) -> None:
+    """Measure the peak memory of forward and backward at 32k tokens, beside that of their tensors."""
+    from ..bench.memory import measure
+    from ..runtime import open_device
+
+    _report(measure(open_device(device)), as_json)
 
 
 @app.command()
