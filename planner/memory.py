@@ -104,9 +104,9 @@ def estimate_memory(model: ModelShape, config: TrainingConfig, step: Step) -> Me
 def _logits(model: ModelShape, step: Step) -> int:
     loss = 3 * FLOAT32  # log-probabilities, their gradient and the logits' gradient
     if step.chunked_loss:
-        # The logits beside Accelerate's float32 copy of them; later, beside their gradient and one chunk's loss.
+        # The logits beside Accelerate's float32 copy of them; later, beside one chunk's loss and the rest's gradient.
         copied = step.tokens * (step.element + FLOAT32)
-        column = max(copied, step.tokens * 2 * step.element + min(step.tokens, LOSS_ROWS) * loss)
+        column = max(copied, step.tokens * 2 * step.element + min(step.tokens, LOSS_ROWS) * (loss - step.element))
     else:
         column = step.tokens * loss
     return model.vocab * (column + step.tokens * step.element * model.softcapped_logits)  # the soft cap keeps its tanh

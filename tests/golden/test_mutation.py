@@ -13,6 +13,8 @@ from gfxforge.golden.verify.checks.result import Check
 from gfxforge.golden.verify.mutants import KINDS, draw_mutant
 from gfxforge.hardware.arch import get_arch
 from gfxforge.kernels.catalogue import spec_named
+from gfxforge.ops.plans import fields
+from gfxforge.runtime import open_device
 from gfxforge.runtime.objects.lookup import find_object
 from gfxforge.toolchain.llvm import disassemble
 from tests.runtime.zips import release_files, save
@@ -65,6 +67,15 @@ def test_the_gate_catches_most_mutants_of_attention(capsys):
     arguments = "--arch gfx942 --kernel attention_mfma_f16_d128 --count 24 --min-caught 0.85"
     result = report(capsys, *arguments.split())
     assert result["caught"] == sum(mutant["caught"] for mutant in result["mutants"]) >= 21
+
+
+@pytest.mark.parametrize("name", ["dq_wmma_f16_d64", "dkv_wmma_f16_d64", "dmask_wmma_f16"])
+def test_the_gate_notices_a_gain_of_dropout_that_is_one_percent_off(monkeypatch, name):
+    right, spec, device = fields.dropout_fields, spec_named(name), open_device("emulator:gfx1100")
+    monkeypatch.setattr(fields, "dropout_fields", lambda share: right(share) | {"gain": 1 / (1 - 1.024 * share)})
+    check = checks.check_object(spec, find_object(device.arch, spec), device)
+    assert not check.passed
+    assert "dropout" in check.case
 
 
 def test_a_gate_that_ignores_results_lets_mutants_through(capsys, monkeypatch):
