@@ -7,6 +7,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gfxforge.golden.reference.backward import attention_backward
 from gfxforge.golden.reference.compare import GRADIENT_LIMITS, gradient_error
+from gfxforge.golden.reference.dense import attention
 from gfxforge.ops import dropout_mask
 from gfxforge.ops.torch_ops import draw_seed
 from gfxforge.runtime.arrays import host_array, type_name
@@ -53,12 +54,17 @@ def on_host(tensor):
     return host_array(as_batch(tensor).detach().cpu())
 
 
-def reference_gradients(d_out, q, k, v, seed, is_causal, dropout_p, attn_mask=None):
-    """These softmaxes saturate, so gradients cancel. Our reference knows what error that allows."""
+def reference_gradients(d_out, q, k, v, seed, is_causal, dropout_p, attn_mask=None, stored=None):
+    """These softmaxes saturate, so that the rounding of the `stored` output outweighs dQ and dK in some heads.
+
+    The backward pass reads it in d_out · out, where a change is the same as a gradient of the LSE.
+    """
     inputs = [on_host(each) for each in (q.expand_as(d_out), k, v)]
     options = {"causal": "top_left" if is_causal else None, "dropout": dropout_p, "seed": seed}
     options["mask"] = None if attn_mask is None else on_host(attn_mask)
-    want = attention_backward(on_host(d_out), *inputs, **options)
+    rounding = 0.0 if stored is None else on_host(stored.double()) - attention(*inputs, **options).out
+    d_lse = -(on_host(d_out.double()) * rounding).sum(-1, keepdims=True)
+    want = attention_backward(on_host(d_out), *inputs, d_lse=d_lse, **options)
     return want.view(lambda name, each: each.sum(0, keepdims=True) if name == "dq" and q.ndim < k.ndim else each)
 
 
@@ -116,13 +122,14 @@ class TorchsSamples:
                 out = sdpa(*inputs, **options)
                 got = torch.autograd.grad(out, inputs, d_out := judge.normal(*out.shape, dtype=dtype))
             torch.manual_seed(index)
-            want = reference_gradients(d_out, *inputs, int(draw_seed(out)), **options)
+            want = reference_gradients(d_out, *inputs, int(draw_seed(out)), **options, stored=out)
             for name, each in zip(("dq", "dk", "dv"), got, strict=True):
                 miss = gradient_error(on_host(each), want, name)
                 assert miss.error <= GRADIENT_LIMITS[type_name(dtype)], (index, name, miss)
             if not options["dropout_p"]:  # and the reference is torch's
                 *wide, mask = (x if x is None else x.double() for x in (*inputs, options.get("attn_mask")))
                 exact = torch.autograd.grad(sdpa(*wide, mask, is_causal=options["is_causal"]), wide, d_out.double())
+                want = reference_gradients(d_out, *inputs, None, **options)
                 ours = [torch.from_numpy(each) for each in (want.dq, want.dk, want.dv)]
                 torch.testing.assert_close(ours, [as_batch(each).cpu() for each in exact])
 

@@ -3,11 +3,14 @@
 import pytest
 import torch
 
+from gfxforge.ops import scaled_dot_product_attention
 from gfxforge.runtime import open_device
 from tests.integrations.sdpa_behaviour import EnableBehaviour
 from tests.integrations.sdpa_judge import Judge, assert_right, enabled, sdpa
 from tests.integrations.sdpa_samples import TorchsSamples
-from tests.integrations.sdpa_training import TrainingBehaviour
+from tests.integrations.sdpa_training import STEP, TrainingBehaviour
+from tests.ops.autograd_behaviour import by_backward
+from tests.ops.torch_gradients import assert_same_bits
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU that torch can use")
 
@@ -40,6 +43,20 @@ def test_a_captured_graph(judge):
     qkv[0].normal_()
     graph.replay()
     assert_right(out, *qkv)
+
+
+def test_inductor_trains(judge):
+    want = by_backward(scaled_dot_product_attention, judge.qkv())
+    with enabled(), judge.launching(STEP):
+        assert_same_bits(by_backward(torch.compile(lambda *qkv: sdpa(*qkv), fullgraph=True), judge.qkv()), want)
+
+
+def test_graphed_callables_train(judge):
+    qkv = tuple(each.clone().requires_grad_() for each in judge.qkv())
+    with enabled():
+        graphed = torch.cuda.make_graphed_callables(lambda *qkv: sdpa(*qkv), qkv)
+    inputs = [each * 2 for each in judge.qkv()]
+    assert_same_bits(by_backward(graphed, inputs), by_backward(scaled_dot_product_attention, inputs))
 
 
 def test_the_fast_path_of_multihead_attention(judge):

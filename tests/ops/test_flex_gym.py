@@ -10,13 +10,14 @@ from tests.ops import flex_gym
 from tests.ops.flex_reference import check, check_gradients, inputs
 
 ARCHS = ["gfx1032", "gfx1201", "gfx942"]
+# A score function shares its kernel with a mask, since compiling takes the time.
+PAIRS = [
+    tuple(filter(None, pair)) for pair in zip_longest([*flex_gym.MASK_MODS, *flex_gym.BLOCK_MASKS], flex_gym.SCORE_MODS)
+]
 if os.environ.get("GFXFORGE_WHOLE_GYM") == "1":
-    CASES = list(product([(name,) for name in flex_gym.NAMES], ARCHS))
-    TRAINED = [(name,) for name in flex_gym.NAMES]
-else:  # a score function shares its kernel with a mask, since compiling takes the time
-    PAIRS = zip_longest([*flex_gym.MASK_MODS, *flex_gym.BLOCK_MASKS], flex_gym.SCORE_MODS)
-    CASES = list(zip([tuple(filter(None, pair)) for pair in PAIRS], cycle(ARCHS)))
-    TRAINED = [("generate_doc_mask_mod", "generate_tanh_softcap with approx")]  # each costs four kernels
+    CASES, TRAINED = list(product([(name,) for name in flex_gym.NAMES], ARCHS)), PAIRS
+else:
+    CASES, TRAINED = list(zip(PAIRS, cycle(ARCHS))), [("generate_doc_mask_mod", "generate_tanh_softcap with approx")]
 
 
 def test_no_function_is_left_out():
