@@ -50,6 +50,8 @@ def require_divisor(name: str, value: object) -> None:
 
 
 def whole(name: str, value: SupportsIndex) -> int:
+    if type(value) is int:  # under torch.compile, operator.index would compile anew for each value
+        return value
     try:
         return operator.index(value)
     except TypeError:
