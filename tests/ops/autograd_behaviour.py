@@ -41,10 +41,10 @@ class Layer(torch.nn.Module):
         return ops.attention(q, k, v, mask=mask, sinks=sinks, **self.options)
 
 
-def packed(q, k, v, starts, **options):
+def packed(q, k, v, starts, longest=13, **options):
     """On [head, token, column], as gradients are judged."""
     q, k, v = (each.transpose(0, 1) for each in (q, k, v))
-    return ops.varlen_attention(q, k, v, starts, starts, causal="top_left", max_seqlen_q=13, **options).transpose(0, 1)
+    return ops.varlen_attention(q, k, v, starts, starts, causal="top_left", max_seqlen_q=longest, **options).transpose(0, 1)
 
 
 def compiled(function, **options):
@@ -107,7 +107,11 @@ class AutogradBehaviour:
 
         tensors, starts = normal(3, 2, 20, 64, place=place), torch.tensor(STARTS, device=place)
         got = assert_gradients(partial(packed, starts=starts, device=device), reference, tensors)
-        assert_same_bits(gradients(compiled(partial(packed, starts=starts, device=device)), tensors), got)
+        one_graph, tensors = compiled(packed, dynamic=True), [each.clone() for each in tensors]
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            for longest in (13, 14):
+                run = partial(one_graph, starts=starts, longest=longest, device=device)
+                assert_same_bits(gradients(run, tensors), got)
 
     def test_the_same_backward_twice_gives_the_same_bits(self, device, place):
         """Dao-AILab/flash-attention#414."""
