@@ -11,11 +11,13 @@ from ...compiler import language as gl
 from .arguments import BackwardArgs
 from .band import Band, Keys
 from .config import Config
+from .dropout import Dropout
 from .gradient import Gradient, ScoreGradient
 from .kv import contiguous_keys
 from .lengths import Work, find_work, scheduled_work
 from .mask import KeyBlocks, Mask, first_state
 from .rows import GroupRows, QueryRows, query_rows
+from .score_mod import ScoreMod
 from .statistics import RowStatistics, StoredStatistics
 from .sweep import Matrix, Sweep
 from .wave import Wave
@@ -36,8 +38,9 @@ def attention_dq(args: BackwardArgs, cfg: Config) -> None:
             queries, d_outs, keys, values = operands(args, cfg, work, mask.needed.last + 1)
             sweep = Sweep(wave, work, work.first_row)
             q, d_out = sweep.hold(queries), sweep.hold(d_outs)  # [M, D], [M, Dv]
+            plain = _plain(args, cfg, rows, mask.full_keys())
 
-            for step, (k, v) in sweep.steps([keys], [values], mask.key_blocks(), mask.shows_any):
+            for step, (k, v) in sweep.steps([keys], [values], mask.key_blocks(), mask.seen_keys(), plain):
                 s, dp = sweep.multiply(q, k), sweep.multiply(d_out, v)  # S = Q Kᵀ and dP = dO Vᵀ: [M, N]
                 _, ds = scores.step(s, dp, step)  # P = exp(S - L) and dS = P ∘ (dP - D)
                 dq.add(ds, k.columns)  # dQ += dS K
@@ -63,8 +66,10 @@ def attention_dkv(args: BackwardArgs, cfg: Config) -> None:
             queries, d_outs, keys, values = operands(args, cfg, work, work.kv_len)
             sweep, seeing = Sweep(wave, work, first_key), _rows_that_see(args, work, own_keys, tiling.rows)
             k, v = sweep.hold(keys), sweep.hold(values)  # [N, D], [N, Dv]
+            seeing_all = _rows_that_see(args, work, own_keys, tiling.rows, every=True)
+            plain = _plain(args, cfg, query_rows(work, wave), seeing_all)
 
-            for step, (q, d_out) in sweep.steps([queries, d_outs], [], blocks, seeing.meets):
+            for step, (q, d_out) in sweep.steps([queries, d_outs], [], blocks, seeing, plain):
                 statistics = StoredStatistics.of_run(args, work, step.start, wave.scores_layout)
                 s, dp = sweep.multiply(k, q).T, sweep.multiply(v, d_out).T  # S = (K Qᵀ)ᵀ and dP = (V dOᵀ)ᵀ: [M, N]
                 rows = QueryRows(replace(work, first_row=step.start), s.layout)
@@ -86,6 +91,10 @@ def operands(args: BackwardArgs, cfg: Config, work: Work, keys: gl.Tile) -> tupl
     return GroupRows.of(q, work), GroupRows.of(d_out, work), k, v
 
 
-def _rows_that_see(args: BackwardArgs, work: Work, first_key: gl.Tile, count: int) -> Keys:
-    tokens = Band(work.offset, args.mask.window, work.kv_len).seeing_any(first_key, count, work.q_len)
+def _plain(args: BackwardArgs, cfg: Config, rows: QueryRows, unmasked: Keys) -> Keys | None:
+    return Dropout(args, rows).spared(ScoreMod(args, cfg, rows.work, rows).only_scaled(unmasked))
+
+
+def _rows_that_see(args: BackwardArgs, work: Work, first_key: gl.Tile, count: int, every: bool = False) -> Keys:
+    tokens = Band(work.offset, args.mask.window, work.kv_len).seeing(first_key, count, work.q_len, every=every)
     return Keys(tokens.first * work.ratio.value, (tokens.last + 1) * work.ratio.value - 1)

@@ -58,11 +58,12 @@ class Band:
     def seen_by_all(self, first_token: gl.Tile, last_token: gl.Tile) -> Keys:
         return self._between(last_token, first_token).nothing_unless(first_token <= last_token)
 
-    def seeing_any(self, first_key: gl.Tile, count: int, q_len: gl.Tile) -> Keys:
-        """The other way round: the tokens that see one of those keys."""
+    def seeing(self, first_key: gl.Tile, count: int, q_len: gl.Tile, *, every: bool) -> Keys:
+        """The other way round: the tokens that see one of those keys, or every one."""
         last_key = gl.minimum(first_key + count, self.kv_len) - 1
-        first = gl.clamp(first_key - self.offset - self.window.right, 0, q_len)
-        last = gl.clamp(last_key - self.offset + self.window.left, -1, q_len - 1)
+        for_first, for_last = (last_key, first_key) if every else (first_key, last_key)
+        first = gl.clamp(for_first - self.offset - self.window.right, 0, q_len)
+        last = gl.clamp(for_last - self.offset + self.window.left, -1, q_len - 1)
         return Keys(first, last).nothing_unless(first_key <= last_key)
 
     def _between(self, left_token: gl.Tile, right_token: gl.Tile) -> Keys:

@@ -11,6 +11,7 @@ from .rows import QueryRows
 from .score_mod import ScoreMod
 from .softmax import LARGEST_FOLDED_MAX
 from .statistics import UNIT_GAINS, Statistics, weight_gain
+from .sweep import PlainStep
 
 _LARGEST_F16, _AIM = 65504.0, 2.0**11  # a row's largest dS is brought to within a factor of two above the aim
 _MOST_GAIN, _LEAST_GAIN = 2.0**40, 2.0**-60
@@ -27,21 +28,13 @@ class ScoreGradient:
 
     def step(self, products: gl.Tile, dp: gl.Tile, step: Step) -> tuple[gl.Tile, gl.Tile]:
         """P after dropout, and the gradient of the scaled products."""
-        keys = self._dropout.spared(self._score_mod.only_scaled(self._mask.full_keys()))
-        if keys is None:
+        if not isinstance(step, PlainStep):
             return self.general_step(products, dp, step)
-        work, lse = self._rows.work, self._statistics.lse
-        is_whole = work.first_row + (self._rows.first + products.shape[0]) <= work.q_len * work.ratio.value
-        is_plain = keys.holds(step.start, products.shape[1]) & ~step.is_partial & is_whole
-        is_plain &= ~gl.wave_any(~(abs(lse) < LARGEST_FOLDED_MAX))
-        p, ds = (gl.Variable.unset(products.layout, gl.f32) for _ in range(2))
-        with gl.when(is_plain):
-            offset = gl.fma(lse, -gl.LOG2_E, self._headroom)
-            p.value = gl.exp2(gl.fma(products, self._score_mod.scale * gl.LOG2_E, offset))
-            ds.value = p.value * (dp - self._statistics.delta)
-        with gl.when(~is_plain, rarely=True):
-            p.value, ds.value = self.general_step(products, dp, step)
-        return p.value, ds.value
+        lse = self._statistics.lse
+        step.held.value = ~gl.wave_any(~(abs(lse) < LARGEST_FOLDED_MAX))
+        offset = gl.fma(lse, -gl.LOG2_E, gl.where(step.held.value, self._headroom, -math.inf))
+        p = gl.exp2(gl.fma(products, self._score_mod.scale * gl.LOG2_E, offset))
+        return p, p * (dp - self._statistics.delta)
 
     def general_step(
         self, products: gl.Tile, dp: gl.Tile, step: Step, *, of_mask: bool = False

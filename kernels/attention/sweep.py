@@ -1,9 +1,10 @@
 """How the backward kernels bring their operands together: a workgroup holds some rows, and the others stream past."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from ...compiler import language as gl
+from .band import Keys
 from .lengths import Work
 from .mask import Step
 from .rows import GroupRows
@@ -12,6 +13,13 @@ from .wave import Wave
 
 Matrix = gl.Tensor | GroupRows
 Held = gl.Tile | gl.Shared | Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class PlainStep(Step):
+    """It has no branch. If it clears `held`, it must add nothing, and a general step follows."""
+
+    held: gl.Variable = field(kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +55,14 @@ class Sweep:
         summed: Sequence[Matrix],
         others: Sequence[Matrix],
         blocks: gl.Blocks,
-        is_needed: Callable[[gl.Tile, int], gl.Tile],
+        needed: Keys,
+        plain: Keys | None,
     ) -> Iterator[tuple[Step, list[Streamed]]]:
-        """Streams the matrices. The `summed` ones are also right operands of a gradient's product."""
+        """Streams the matrices. The `summed` ones are also right operands of a gradient's product.
+
+        The wave needs some of their rows, and `plain` are those whose scores it only scales. As in the forward pass,
+        the caller's loop body is traced once for a plain step and once for a general one.
+        """
         cfg, matrices = self.wave.cfg, [*summed, *others]
         tiling, size = cfg.tiling, cfg.tiling.step_keys
         shares_tiles = tiling.parts == 1 and not tiling.sliced
@@ -70,9 +83,13 @@ class Sweep:
             else:
                 for index in gl.loop(0, tiling.keys // size):
                     start = block.start + index * size
-                    with gl.when(is_needed(start, size)):
-                        own = [tile.row_block(index, size) for tile in tiles]
-                        yield Step(start, block.is_partial), streamed(start, own)
+                    own = streamed(start, [tile.row_block(index, size) for tile in tiles])
+                    held = gl.Variable(gl.full(gl.SCALAR, False, gl.boolean))
+                    if plain and cfg.aligned:
+                        with gl.when(plain.holds(start, size) & ~block.is_partial):
+                            yield PlainStep(start, block.is_partial, is_plain=True, held=held), own
+                    with gl.when(~held.value & needed.meets(start, size), rarely=bool(plain and cfg.aligned)):
+                        yield Step(start, block.is_partial), own
 
     def multiply(self, held: Held, streamed: Streamed) -> gl.Tile:
         """The wave's rows of `held @ streamed.T`."""

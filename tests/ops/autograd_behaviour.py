@@ -44,7 +44,9 @@ class Layer(torch.nn.Module):
 def packed(q, k, v, starts, longest=13, **options):
     """On [head, token, column], as gradients are judged."""
     q, k, v = (each.transpose(0, 1) for each in (q, k, v))
-    return ops.varlen_attention(q, k, v, starts, starts, causal="top_left", max_seqlen_q=longest, **options).transpose(0, 1)
+    return ops.varlen_attention(q, k, v, starts, starts, causal="top_left", max_seqlen_q=longest, **options).transpose(
+        0, 1
+    )
 
 
 def compiled(function, **options):

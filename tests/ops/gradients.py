@@ -22,6 +22,14 @@ BUILT_IN = {
     "through_lse": (False, True),
     "ratio": (1, 3, 4),
 }
+# What needs objects of its own.
+OTHER_OBJECTS = (
+    {"dtype": gl.bf16, "head_dims": (128, 104)},
+    {"functions": True, "lengths": "padded"},
+    {"head_dims": (37, 21)},
+    {"dtype": gl.bf16, "head_dims": (192, 128), "longest": 70},
+    {"dtype": gl.bf16, "head_dims": (512, 264), "longest": 50},
+)
 CELLS = 5, 48
 
 

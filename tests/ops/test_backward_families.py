@@ -14,25 +14,20 @@ from gfxforge.compiler.language import bf16, f16
 from gfxforge.hardware.arch import FAMILY_SAMPLES
 from gfxforge.kernels.attention.backward_specs import KeyGradients, QueryGradient
 from gfxforge.runtime import open_device
-from tests.ops.gradients import BUILT_IN, draws
+from tests.ops.gradients import BUILT_IN, OTHER_OBJECTS, draws
 
 HEAD_DIMS = (64, 48), (24, 64), (128, 128), (96, 72), (192, 128), (256, 256), (512, 264), (37, 21), (131, 5)
-# What needs objects of its own. The families take turns, so that each meets several atoms.
-OTHERS = (
-    {"dtype": bf16, "head_dims": (128, 104)},
-    {"functions": True, "lengths": "padded"},
-    {"head_dims": (37, 21)},
-    {"dtype": bf16, "head_dims": (192, 128), "longest": 70},
-    {"dtype": bf16, "head_dims": (512, 264), "longest": 50},
-)
 
 
 @pytest.mark.parametrize("arch", FAMILY_SAMPLES, ids=str)
 def test_gradients_are_within_the_limits(arch):
+    """The families take turns with the other objects, so that each meets several atoms."""
     place, device = FAMILY_SAMPLES.index(arch), open_device(f"emulator:{arch}")
     chosen = draws(place, 8, longest=100)
     assert all({getattr(draw, name) for draw in chosen} == set(choices) for name, choices in BUILT_IN.items())
-    for draw in chosen + draws(100 + place, 1, dropout=0.0, **{"lengths": "padded"} | OTHERS[place % len(OTHERS)]):
+    for draw in chosen + draws(
+        100 + place, 1, dropout=0.0, **{"lengths": "padded"} | OTHER_OBJECTS[place % len(OTHER_OBJECTS)]
+    ):
         draw.check(device)
 
 

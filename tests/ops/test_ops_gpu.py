@@ -10,6 +10,7 @@ from gfxforge.golden.verify.release import verify_architecture
 from gfxforge.kernels.catalogue import release_names
 from gfxforge.ops import append_kv, attention, unified_attention
 from gfxforge.runtime import open_device
+from tests.ops import gradients
 from tests.ops.dense_behaviour import DenseBehaviour
 from tests.ops.mask_behaviour import MaskBehaviour
 from tests.ops.paged_behaviour import WAYS, PagedBehaviour
@@ -31,6 +32,12 @@ class TestOnGpu(DenseBehaviour, MaskBehaviour, PagedBehaviour):
 @pytest.mark.parametrize("seed", range(6))
 def test_any_combination_of_parts_is_right(device, seed):
     for draw in draws(100 + seed, 7):
+        draw.check(device)
+
+
+@pytest.mark.parametrize("other", [{}, *gradients.OTHER_OBJECTS], ids=str)
+def test_gradients_are_within_the_limits(device, other):
+    for draw in gradients.draws(200, 12, **other):
         draw.check(device)
 
 

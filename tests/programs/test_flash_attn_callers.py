@@ -29,7 +29,10 @@ def test_a_compiled_call_is_one_graph_with_the_same_bits(flash_attn, packed):
     function = partial(flash_attn.flash_attn_func, dropout_p=0.25, causal=True)
     inputs = [torch.randn(2, 20, 2, 64).half().requires_grad_() for _ in range(3)]
     if packed:
-        starts, inputs = torch.tensor([0, 7, 20], dtype=torch.int32), [each[0].detach().requires_grad_() for each in inputs]
+        starts, inputs = (
+            torch.tensor([0, 7, 20], dtype=torch.int32),
+            [each[0].detach().requires_grad_() for each in inputs],
+        )
         # Dynamo cannot trace an autograd.Function that gets one tensor twice.
         lengths = {"cu_seqlens_q": starts, "cu_seqlens_k": starts.clone(), "max_seqlen_q": 13, "max_seqlen_k": 13}
         function = partial(flash_attn.flash_attn_varlen_func, **function.keywords, **lengths)
@@ -58,7 +61,10 @@ def test_results_match_what_flash_attn_tells_the_compiler(order):
     check(ops._flash_attn_forward.default, (q, k, v, *scores, True))
     out, lse, _, state = ops._flash_attn_forward(q, k, v, *scores, False)
     assert out.stride() == torch.empty_like(q).stride()
-    check(ops._flash_attn_backward.default, (dout, q, k, v, out, lse, *map(torch.zeros_like, (q, k, v)), *scores, False, state))
+    check(
+        ops._flash_attn_backward.default,
+        (dout, q, k, v, out, lse, *map(torch.zeros_like, (q, k, v)), *scores, False, state),
+    )
 
     starts = torch.tensor([0, 4, 9], dtype=torch.int32)
     q, k, v, dout, batch = q[0], k[0], v[0], dout[0], (starts, starts, 5, 5)
