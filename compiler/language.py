@@ -78,6 +78,7 @@ from .tile.shared import Shared, barrier, lds_scope, shared, wait_for_copies, wa
 from .tile.sources import Extent, Source
 from .tile.tiles import Operand, Tile
 from .tile.views import PagedRows, Tensor
+from .tile.warpgroups import WARPGROUP, shared_for_warpgroups
 
 __all__ = [
     "F32",
@@ -86,6 +87,7 @@ __all__ = [
     "LOG2_E",
     "SCALAR",
     "U32",
+    "WARPGROUP",
     "Axis",
     "Block",
     "Blocks",
@@ -164,6 +166,7 @@ __all__ = [
     "row_sum",
     "rsqrt",
     "shared",
+    "shared_for_warpgroups",
     "shared_left",
     "shared_right",
     "sin",

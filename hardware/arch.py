@@ -10,7 +10,8 @@ from .literals import read_literals
 
 _TABLE = read_literals(Path(__file__).with_name("architectures.bzl"))
 
-CAPABILITIES: Mapping[str, str] = MappingProxyType(_TABLE["CAPABILITIES"] | {"mma": "NVIDIA's mma.sync"})
+_NVIDIA_ONLY = {"mma": "NVIDIA's mma.sync", "warpgroup_mma": "NVIDIA's wgmma"}
+CAPABILITIES: Mapping[str, str] = MappingProxyType(_TABLE["CAPABILITIES"] | _NVIDIA_ONLY)
 
 
 class UnknownArchitectureError(ValueError):
@@ -122,7 +123,8 @@ def nvidia_arch(major: int, minor: int, *, card: str = "NVIDIA H100", cus: int =
         atom="mma",
         matrix="mma_sync",
         capabilities=frozenset({"async_lds", "bf16", "bf16_convert", "mma", "transposed_lds"} if major >= 8 else ())
-        | frozenset({"fp8_ocp"} if (major, minor) >= (8, 9) else ()),
+        | frozenset({"fp8_ocp"} if (major, minor) >= (8, 9) else ())
+        | frozenset({"warpgroup_mma"} if (major, minor) == (9, 0) else ()),
         lds_bytes={(8, 0): 166912, (9, 0): 232448}.get((major, minor), 101376),  # for a block that asks for it
         lds_bytes_per_cu=233472,
         max_vgprs=255,

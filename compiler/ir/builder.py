@@ -161,8 +161,11 @@ class Builder:
 
     def call_struct(self, intrinsic: str, dtype: DType, count: int, *arguments: Value | str) -> list[Value]:
         """NVIDIA's intrinsics return their registers as a structure."""
+        return self.call_for_struct(f"@llvm.{intrinsic}", dtype, count, *arguments)
+
+    def call_for_struct(self, callee: str, dtype: DType, count: int, *arguments: Value | str) -> list[Value]:
         kind, name = "{" + ", ".join([dtype.llvm] * count) + "}", self.name()
-        self.lines.append(f"{name} = call {kind} @llvm.{intrinsic}({', '.join(map(str, arguments))})")
+        self.lines.append(f"{name} = call {kind} {callee}({', '.join(map(str, arguments))}) convergent")
         return [self.effect(f"extractvalue {kind} {name}, {index}", dtype) for index in range(count)]
 
     def bitcast(self, value: Value, dtype: DType) -> Value:

@@ -76,7 +76,7 @@ class Amdgpu(Target):
         return attributes
 
     def lds_declaration(self, size: int) -> str:
-        return f"internal addrspace(3) global [{size} x i8] poison"
+        return f"internal addrspace(3) global [{size} x i8] poison, align 256"
 
     def load_field(self, record: str, offset: int, dtype: DType) -> Value:
         """In a pinned scope the address depends on the thread's index, which keeps the load there."""

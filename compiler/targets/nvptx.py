@@ -35,7 +35,8 @@ class Nvptx(Target):
 
     @property
     def processor(self) -> str:
-        return f"sm_{min(int(self.arch.name.removeprefix('sm_')), _NEWEST_PROCESSOR)}"
+        own_features = "a" if self.arch.has("warpgroup_mma") else ""
+        return f"sm_{min(int(self.arch.name.removeprefix('sm_')), _NEWEST_PROCESSOR)}{own_features}"
 
     def features(self, wave_size: int) -> str:
         return _PTX_VERSION
@@ -51,7 +52,7 @@ class Nvptx(Target):
         return [f'"nvvm.reqntid"="{current().threads}"', '"nvvm.minctasm"="1"']
 
     def lds_declaration(self, size: int) -> str:
-        return "external addrspace(3) global [0 x i8]"
+        return "external addrspace(3) global [0 x i8], align 1024"
 
     def pointer_field(self, parameter: str, record: str, offset: int) -> Value:
         return Value(parameter, address)

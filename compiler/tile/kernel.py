@@ -155,7 +155,7 @@ def _module(builder: Builder, symbol: str, parameters: list[str]) -> str:
     head = machine.definition(f"@{symbol}({', '.join(parameters)})")
     return "\n".join(
         [
-            f"{LDS_SYMBOL} = {machine.lds_declaration(builder.lds_bytes)}, align 256" if builder.lds_bytes else "",
+            f"{LDS_SYMBOL} = {machine.lds_declaration(builder.lds_bytes)}" if builder.lds_bytes else "",
             f"{head} {{\nentry:",
             *builder.allocas,
             *builder.lines,

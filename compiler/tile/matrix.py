@@ -13,6 +13,7 @@ from .lanes import from_half_wave, read_lane, thread_index
 from .memory import WIDEST_ACCESS
 from .shared import Shared, allocate
 from .tiles import Tile, full
+from .warpgroups import Swizzled, multiply_together, reads_directly
 
 # A product of two LDS tiles becomes a loop past this many instructions, which bounds code size and compile time.
 _UNROLLED_INSTRUCTIONS = 256
@@ -122,10 +123,13 @@ def mma(left: Tile | Shared, right: Shared, addend: Tile | None = None, *, ahead
         added = "" if addend is None else f" and add {addend.shape}"
         raise KernelError(f"cannot multiply shapes {left.shape} and {right.shape}{added}")
     atom = _atom(left.dtype, right.dtype, None if addend is None else addend.dtype)
+    adds = addend is not None
     if addend is None:
         addend = full(result_layout(rows, columns, chained=True), 0, atom.accumulator)
     if addend.layout != result_layout(rows, columns) and addend.layout != result_layout(rows, columns, chained=True):
         raise KernelError("the addend must have a `result_layout`")
+    if isinstance(right, Swizzled):
+        return _by_warpgroup(left, right, addend, adds)
     multiply = _Steps(atom, ahead)
     if isinstance(left, Shared):
         return _from_lds(multiply, left, right, addend)
@@ -139,6 +143,16 @@ def mma(left: Tile | Shared, right: Shared, addend: Tile | None = None, *, ahead
     if atom.results == 1:
         return _lane_by_lane(multiply, left, right, addend)
     return _from_registers(multiply, _both_halves(left, wanted), right, addend)
+
+
+def _by_warpgroup(left: Tile | Shared, right: Swizzled, addend: Tile, adds: bool) -> Tile:
+    if isinstance(left, Swizzled) and reads_directly(left):
+        return multiply_together(left, right, addend, adds=adds)
+    wanted = left_layout(*left.shape, left.dtype)
+    left = left.read(wanted, rows_in_turn=2) if isinstance(left, Shared) else left
+    if left.layout not in (wanted, result_layout(*left.shape, chained=True)):
+        raise KernelError("a left operand in registers must have a `left_layout` or be a chained result")
+    return multiply_together(left, right, addend, adds=adds)
 
 
 @dataclass

@@ -21,6 +21,7 @@ from .registers import flat
 from .shared import Shared, barrier, wait_for_copies
 from .sources import Source
 from .tiles import Operand, Tile, alike, full
+from .warpgroups import shared_for_warpgroups
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Stream:
     wide: bool = True
     _: KW_ONLY
     both_ways: bool = False
+    for_warpgroups: bool = False  # whether they are `shared_for_warpgroups`
     left: bool = False  # whether they are left operands
     axis: int = 0  # with 1, the blocks are of the source's columns
     zeros: bool = False  # whether what lies outside the source is zero, and not a repeat of its edge
@@ -76,16 +78,7 @@ class _Stage:
         self.contiguous = source.contiguous
         shape = (stream.columns, blocks.rows) if stream.axis else (blocks.rows, stream.columns)
         self.layout = _copy_layout(stream, shape, self.contiguous)
-        operand = shared_left if stream.left else partial(shared_right, block=stream.block)
-        self.lds = operand(
-            shape,
-            stream.dtype,
-            self.layout,
-            used_transposed=stream.used_transposed,
-            copies=copies,
-            wide=stream.wide,
-            both_ways=stream.both_ways,
-        )
+        self.lds = _buffers(stream, self.layout, copies)
         self._looked_up = [Variable(found) for found in self._look_up(first, row_index(self.layout))]
         self._run = 1  # of the latest rows
         self.registers = Variable.unset(self.layout, source.dtype)
@@ -149,6 +142,14 @@ class _Stage:
             self.publish(block, lds)
 
 
+def _buffers(stream: Stream, written_as: Layout, copies: int) -> Shared:
+    if stream.for_warpgroups:
+        return shared_for_warpgroups(written_as.shape, stream.dtype, copies)
+    operand = shared_left if stream.left else partial(shared_right, block=stream.block)
+    uses = {"used_transposed": stream.used_transposed, "wide": stream.wide, "both_ways": stream.both_ways}
+    return operand(written_as.shape, stream.dtype, written_as, copies=copies, **uses)
+
+
 def _copy_layout(stream: Stream, shape: tuple[int, int], contiguous: bool) -> Layout:
     (rows, columns), threads = shape, current().threads
     run = WIDEST_ACCESS // stream.source.dtype.size if contiguous else 4
@@ -205,6 +206,12 @@ def _each_block(blocks: Blocks, first: Block) -> Iterator[tuple[Block, Block, Ti
         start.value, is_partial.value = following
 
 
+def _show(stages: Sequence[_Stage]) -> None:
+    for lds in {type(stage.lds): stage.lds for stage in stages}.values():  # once for each kind
+        lds.finish_writes()
+    barrier()
+
+
 def _through_registers(stages: Sequence[_Stage], blocks: Blocks, first: Block) -> Iterator[tuple[Block, list[Shared]]]:
     # Elements that arrive one by one take a register each, too many to hold while computing.
     early = [stage for stage in stages if stage.contiguous]
@@ -216,7 +223,7 @@ def _through_registers(stages: Sequence[_Stage], blocks: Blocks, first: Block) -
             if stage not in early:
                 stage.fetch(block)
             stage.publish(block, stage.lds)
-        barrier()
+        _show(stages)
         with branch(more.operand()):
             for stage in early:
                 stage.fetch(following)
@@ -233,7 +240,7 @@ def _double_buffered(stages: Sequence[_Stage], blocks: Blocks, first: Block) -> 
     buffer = Variable(0)
     for block, following, more in _each_block(blocks, first):
         wait_for_copies()
-        barrier()
+        _show(stages)
         present = buffer.value
         buffer.value = other = present ^ 1
         with branch(more.operand()):

@@ -116,6 +116,9 @@ class Shared:
         for source, destination in zip(sources, self._run_places(layout, run), strict=True):
             current_target().copy_async(source, destination)
 
+    def finish_writes(self) -> None:
+        """Comes between a thread's writes and the barrier. Only a tile for warpgroups needs it."""
+
     def _require_fit(self, layout: Layout) -> None:
         if self.allocation.freed:
             raise KernelError("this LDS tile was freed when its `lds_scope` ended")
@@ -143,16 +146,17 @@ class Shared:
 
     def _places(self, moves: Sequence[Move], rows: Sequence[int], columns: Sequence[int]) -> list[Value]:
         """One address that depends on the thread, and constant offsets from it, which the instructions hold."""
-        builder = current()
         own = weigh_bits(thread_index(), [self._bytes(move) for move in moves]) + self.start
-        base = builder.pure(f"getelementptr inbounds i8, ptr addrspace(3) {LDS_SYMBOL}, {own.operand()}", lds_address)
         down = [self._bytes((0, row) if self.transposed else (row, 0)) for row in rows]
         along = [self._bytes((column, 0) if self.transposed else (0, column)) for column in columns]
-        return [
-            builder.pure(f"getelementptr inbounds i8, {base}, i32 {row + column}", lds_address)
-            for row in down
-            for column in along
-        ]
+        return [self._at(own, row + column) for row in down for column in along]
+
+    def _at(self, own: Tile, offset: int) -> Value:
+        return current().pure(f"getelementptr inbounds i8, {lds_pointer(own)}, i32 {offset}", lds_address)
+
+
+def lds_pointer(offset: Tile) -> Value:
+    return current().pure(f"getelementptr inbounds i8, ptr addrspace(3) {LDS_SYMBOL}, {offset.operand()}", lds_address)
 
 
 def shared(
@@ -199,15 +203,22 @@ def allocate(
     strides = row_strides(rows, columns * dtype.size, accesses, builder.arch.lds_bytes_per_clock)
     last_row = sum(stride for bit, stride in enumerate(strides) if (rows - 1) >> bit & 1)
     size = cdiv(last_row + columns * dtype.size, WIDEST_ACCESS) * WIDEST_ACCESS
-    allocation = Allocation(builder.lds_top, builder.lds_top + size * copies)
+    allocation = reserve(size * copies)
+    return Shared(shape, dtype, strides, transposed, widest, size, allocation.start, copies, allocation)
+
+
+def reserve(size: int, alignment: int = 1) -> Allocation:
+    builder = current()
+    start = cdiv(builder.lds_top, alignment) * alignment
+    allocation = Allocation(start, start + size)
     if allocation.end > builder.arch.lds_bytes:
         raise LdsBudgetError(
-            f"this tile of {size * copies} bytes brings the kernel's LDS to {allocation.end} bytes, "
+            f"this tile of {size} bytes brings the kernel's LDS to {allocation.end} bytes, "
             f"and {builder.arch} has {builder.arch.lds_bytes}"
         )
     builder.allocations.append(allocation)
     builder.lds_bytes = max(builder.lds_bytes, allocation.end)
-    return Shared(shape, dtype, strides, transposed, widest, size, allocation.start, copies, allocation)
+    return allocation
 
 
 def _access(moves: Sequence[Move], count: int, dtype: DType) -> Access:

@@ -9,15 +9,13 @@ from dataclasses import replace
 
 from ...compiler import language as gl
 from .arguments import BackwardArgs
-from .band import Band, Keys
 from .config import Config
-from .dropout import Dropout
 from .gradient import Gradient, ScoreGradient
 from .kv import contiguous_keys
 from .lengths import Work, find_work, scheduled_work
 from .mask import KeyBlocks, Mask, first_state
+from .reach import keys_of_rows, rows_of_keys, rows_that_see
 from .rows import GroupRows, QueryRows, query_rows
-from .score_mod import ScoreMod
 from .statistics import RowStatistics, StoredStatistics
 from .sweep import Matrix, Sweep
 from .wave import Wave
@@ -38,12 +36,14 @@ def attention_dq(args: BackwardArgs, cfg: Config) -> None:
             queries, d_outs, keys, values = operands(args, cfg, work, mask.needed.last + 1)
             sweep = Sweep(wave, work, work.first_row)
             q, d_out = sweep.hold(queries), sweep.hold(d_outs)  # [M, D], [M, Dv]
-            plain = _plain(args, cfg, rows, mask.full_keys())
+            reach = keys_of_rows(args, wave, rows, statistics.lse)
 
-            for step, (k, v) in sweep.steps([keys], [values], mask.key_blocks(), mask.seen_keys(), plain):
-                s, dp = sweep.multiply(q, k), sweep.multiply(d_out, v)  # S = Q Kᵀ and dP = dO Vᵀ: [M, N]
-                _, ds = scores.step(s, dp, step)  # P = exp(S - L) and dS = P ∘ (dP - D)
-                dq.add(ds, k.columns)  # dQ += dS K
+            for _ in statistics.sweeps(mask.needed):  # two, for only a few keys
+                dq.clear()
+                for step, (k, v) in sweep.steps([keys], [values], mask.key_blocks(), reach):
+                    s, dp = sweep.multiply(q, k), sweep.multiply(d_out, v)  # S = Q Kᵀ and dP = dO Vᵀ: [M, N]
+                    _, ds = scores.step(s, dp, step)  # P = exp(S - L) and dS = P ∘ (dP - D)
+                    dq.add(ds, k.columns)  # dQ += dS K
 
         token, head = rows.place()
         factor = args.score.scale * statistics.finish()
@@ -59,18 +59,16 @@ def attention_dkv(args: BackwardArgs, cfg: Config) -> None:
         tiling, own_keys = cfg.tiling, first_key + wave.first_row
         dk, dv = Gradient(wave.output_layout, cfg), Gradient(wave.output_layout, cfg, of_weights=True)
 
-        needed = _rows_that_see(args, work, first_key, tiling.block_rows)
+        needed = rows_that_see(args, work, first_key, tiling.block_rows)
         with gl.when(needed.any):
             states = first_state(args, work, first_key // tiling.block_rows)
             blocks = KeyBlocks(needed.first & -tiling.keys, needed.last + 1, tiling.keys, args, states)
             queries, d_outs, keys, values = operands(args, cfg, work, work.kv_len)
-            sweep, seeing = Sweep(wave, work, first_key), _rows_that_see(args, work, own_keys, tiling.rows)
+            sweep, reach = Sweep(wave, work, first_key), rows_of_keys(args, wave, work, first_key)
             k, v = sweep.hold(keys), sweep.hold(values)  # [N, D], [N, Dv]
-            seeing_all = _rows_that_see(args, work, own_keys, tiling.rows, every=True)
-            plain = _plain(args, cfg, query_rows(work, wave), seeing_all)
 
-            for step, (q, d_out) in sweep.steps([queries, d_outs], [], blocks, seeing, plain):
-                statistics = StoredStatistics.of_run(args, work, step.start, wave.scores_layout)
+            for step, (q, d_out) in sweep.steps([queries, d_outs], [], blocks, reach):
+                statistics = StoredStatistics.of_run(args, work, step.start, tiling.rows, q.columns.shape[0])
                 s, dp = sweep.multiply(k, q).T, sweep.multiply(v, d_out).T  # S = (K Qᵀ)ᵀ and dP = (V dOᵀ)ᵀ: [M, N]
                 rows = QueryRows(replace(work, first_row=step.start), s.layout)
                 p, ds = ScoreGradient(args, cfg, rows, statistics).step(s, dp, replace(step, start=own_keys))
@@ -89,12 +87,3 @@ def operands(args: BackwardArgs, cfg: Config, work: Work, keys: gl.Tile) -> tupl
     q, d_out, k, v = (each.of(cfg.half, aligned=cfg.aligned, near=cfg.aligned) for each in tensors)
     k, v = (contiguous_keys(each, work, keys) for each in (k, v))
     return GroupRows.of(q, work), GroupRows.of(d_out, work), k, v
-
-
-def _plain(args: BackwardArgs, cfg: Config, rows: QueryRows, unmasked: Keys) -> Keys | None:
-    return Dropout(args, rows).spared(ScoreMod(args, cfg, rows.work, rows).only_scaled(unmasked))
-
-
-def _rows_that_see(args: BackwardArgs, work: Work, first_key: gl.Tile, count: int, every: bool = False) -> Keys:
-    tokens = Band(work.offset, args.mask.window, work.kv_len).seeing(first_key, count, work.q_len, every=every)
-    return Keys(tokens.first * work.ratio.value, (tokens.last + 1) * work.ratio.value - 1)

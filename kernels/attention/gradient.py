@@ -7,9 +7,9 @@ from .arguments import BackwardArgs
 from .config import Config
 from .dropout import Dropout
 from .mask import Mask, Step
+from .reach import is_too_large
 from .rows import QueryRows
 from .score_mod import ScoreMod
-from .softmax import LARGEST_FOLDED_MAX
 from .statistics import UNIT_GAINS, Statistics, weight_gain
 from .sweep import PlainStep
 
@@ -31,7 +31,7 @@ class ScoreGradient:
         if not isinstance(step, PlainStep):
             return self.general_step(products, dp, step)
         lse = self._statistics.lse
-        step.held.value = ~gl.wave_any(~(abs(lse) < LARGEST_FOLDED_MAX))
+        step.held.value = ~is_too_large(lse)
         offset = gl.fma(lse, -gl.LOG2_E, gl.where(step.held.value, self._headroom, -math.inf))
         p = gl.exp2(gl.fma(products, self._score_mod.scale * gl.LOG2_E, offset))
         return p, p * (dp - self._statistics.delta)
@@ -45,12 +45,13 @@ class ScoreGradient:
         if of_mask:
             scores = self._score_mod.apply(products, step.start)
         else:
-            scores, gradient = self._score_mod.backward(products, step.start, gradient)
+            scores, gradient = self._score_mod.backward(products, step.start, gradient, statistics.is_trial)
         scores = self._mask.apply(scores, step)
         p = gl.exp2(gl.fma(scores - statistics.lse, gl.LOG2_E, self._headroom - statistics.log2_sum()))
         p = gl.where(self._rows.place()[0] < self._rows.work.q_len, p, 0.0)
-        statistics.count(p)
-        return self._dropout.apply(p, step.start), gl.where(p == 0.0, 0.0, p * gradient)  # a hidden NaN stays hidden
+        ds = gl.where(p == 0.0, 0.0, p * gradient)  # a hidden NaN stays hidden
+        statistics.count(p, ds)
+        return self._dropout.apply(p, step.start), ds
 
 
 class Gradient:
@@ -66,6 +67,12 @@ class Gradient:
         self._sums = [gl.Variable(zeros) for _ in range(columns // self._width)]
         adapts = cfg.half is gl.f16 and not of_weights
         self._gain = gl.Variable(gl.full(gl.Layout(rows=layout.rows), _MOST_GAIN)) if adapts else None
+
+    def clear(self) -> None:
+        for total in self._sums:
+            total.value = 0.0
+        if self._gain is not None:
+            self._gain.value = _MOST_GAIN
 
     def add(self, left: gl.Tile, right: gl.Shared) -> None:
         if self._gain is not None:

@@ -84,10 +84,6 @@ class Mask:
         self.needed = self._band.seen_by_any(*token_range(work, 0, cfg.tiling.block_rows))  # by the workgroup
         self.step_keys = cfg.tiling.step_keys
 
-    def seen_keys(self) -> Keys:
-        """Those that the band leaves to some row."""
-        return self._band.seen_by_any(*self._tokens())
-
     def full_keys(self) -> Keys:
         """Those that every row sees, unless their block is partial."""
         return self._band.seen_by_all(*self._tokens())
@@ -104,7 +100,7 @@ class Mask:
         return KeyBlocks(own.first, own.last + 1, tiling.block_keys, self._args, states)
 
     def shows_any(self, start: gl.Tile, count: int) -> gl.Tile:
-        return self.seen_keys().meets(start, count)
+        return self._band.seen_by_any(*self._tokens()).meets(start, count)
 
     def apply(self, scores: gl.Tile, step: Step) -> gl.Tile:
         """A hidden score becomes minus infinity, even if it is NaN."""

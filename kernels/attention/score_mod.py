@@ -44,18 +44,18 @@ class ScoreMod:
             scores.value = _soft_capped(scores.value, cap)
         return self._users(self._biased(scores.value, start), start)
 
-    def backward(self, products: gl.Tile, start: gl.Tile, gradient: gl.Tile) -> tuple[gl.Tile, gl.Tile]:
-        """The same scores, and `gradient` times their derivatives by the scaled products."""
+    def backward(self, products: gl.Tile, start: gl.Tile, gradient: gl.Tile, unless: gl.Tile | None) -> tuple[gl.Tile, gl.Tile]:
+        """The same scores, and `gradient` times their derivatives by the scaled products, `unless` that is true."""
         cap, scores, chained = self._args.score.softcap, gl.Variable(products * self.scale), gl.Variable(gradient)
         with gl.when(cap != 0.0):
             scores.value = _soft_capped(scores.value, cap)
-            tanh = scores.value * gl.reciprocal(cap)
+            tanh = scores.value * (gl.reciprocal(cap) if unless is None else gl.where(unless, 0.0, gl.reciprocal(cap)))
             chained.value *= gl.fma(-tanh, tanh, 1.0)
         biased = self._biased(scores.value, start)
         if self._cfg.parts.score_mod is None:
             return biased, chained.value
         changed, derivative = gl.with_derivative(partial(self._users, start=start), biased)
-        return changed, chained.value * derivative
+        return changed, chained.value * (derivative if unless is None else gl.where(unless, 1.0, derivative))
 
     def _biased(self, capped: gl.Tile, start: gl.Tile) -> gl.Tile:
         score, parts, scores = self._args.score, self._cfg.parts, gl.Variable(capped)

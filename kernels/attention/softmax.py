@@ -86,7 +86,7 @@ class OnlineSoftmax:
         self._headroom = math.log2(self._gain * gl.narrowing_gain(dtype))  # of the weights before they are narrowed
         self._slope = scale * gl.LOG2_E
         self._row_max = gl.Variable(gl.full(gl.Layout(rows=scores.rows), -math.inf))
-        self._row_sum = gl.Variable(_lane_sums(gl.full(scores, 0.0)))
+        self._row_sum = gl.Variable(lane_sums(gl.full(scores, 0.0)))
         self._has_max = gl.Variable(gl.full(gl.SCALAR, False, gl.boolean))
         self._held = gl.Variable.unset(gl.SCALAR, gl.boolean)
 
@@ -102,7 +102,7 @@ class OnlineSoftmax:
             self._row_max.value, self._has_max.value = row_max, ~gl.wave_any(~(abs(row_max) < LARGEST_FOLDED_MAX))
             self._row_sum.value, rescale.value = self._row_sum.value * factor, rescale.value * factor
             weights = gl.exp2(gl.fma(scores - _finite(row_max), gl.LOG2_E, self._headroom))
-            p.value, sums.value = gl.narrow_quickly(weights, self._dtype), _lane_sums(weights)
+            p.value, sums.value = gl.narrow_quickly(weights, self._dtype), lane_sums(weights)
         self._row_sum.value += sums.value
         return p.value
 
@@ -112,8 +112,8 @@ class OnlineSoftmax:
 
     def plain_step(self, products: gl.Tile) -> gl.Tile:
         """The weights of unscaled products, which are not kept. If one overflows, all are zero, for `step` to redo."""
-        weights, lane_sums, self._held.value = self._speculate(products, self._slope)
-        p, sums = gl.Variable(weights), gl.Variable(lane_sums)
+        weights, added, self._held.value = self._speculate(products, self._slope)
+        p, sums = gl.Variable(weights), gl.Variable(added)
         with gl.when(~self._held.value, rarely=True):  # adding zeros keeps the usual path in one piece
             p.value, sums.value = 0, 0.0
         self._row_sum.value += sums.value
@@ -122,7 +122,7 @@ class OnlineSoftmax:
     def _speculate(self, scores: gl.Tile, slope: gl.Operand) -> tuple[gl.Tile, gl.Tile, gl.Tile]:
         """The weights under the maximum at hand, each lane's sums of them, and whether none overflowed."""
         weights = gl.exp2(gl.fma(scores, slope, gl.fma(self._row_max.value, -gl.LOG2_E, self._headroom)))
-        p, sums = gl.narrow_quickly(weights, self._dtype), _lane_sums(weights)
+        p, sums = gl.narrow_quickly(weights, self._dtype), lane_sums(weights)
         return p, sums, ~gl.wave_any(~(sums <= self._largest_weight))
 
     @property
@@ -135,5 +135,5 @@ class OnlineSoftmax:
         return Partial(self._row_max.value, row_sum, acc if factor == 1 else acc * factor)
 
 
-def _lane_sums(weights: gl.Tile) -> gl.Tile:
+def lane_sums(weights: gl.Tile) -> gl.Tile:
     return gl.fold_rows(weights, gl.Tile.__add__)

@@ -4,16 +4,17 @@ The workspace is [statistic, batch, KV head, row], with rows in the kernels' ord
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 from ...compiler import language as gl
 from .arguments import BackwardArgs
+from .band import Keys
 from .config import Config
 from .lengths import Work
 from .rows import QueryRows
-from .softmax import LARGEST_FOLDED_MAX
+from .softmax import LARGEST_FOLDED_MAX, lane_sums
 
 # The LSE, or infinity if the row sees no key; rowsum(dO ∘ O) - dLSE; and log₂ of the sum of exp(score - LSE).
 LSE, DELTA, LOG2_SUM = range(3)
@@ -21,6 +22,8 @@ RUN = 8  # a packed sequence's rows start at a multiple of this, so that they lo
 _LONGEST_STEP = 32  # a step may read that far past the last row
 _COLUMNS = 64  # of dO and O, at a time
 _LSE_ROUNDING = 2.0**-22
+_FEW_KEYS = 15  # less than any step, so that none is plain
+_WHOLE = 2.0**-12  # how near to 1 the weights must sum, if they are all of their row's
 # The weight of a probability of 1. Small ones would be subnormal in f16, which some matrix units flush to zero.
 UNIT_GAINS = {gl.f16: 2.0**14, gl.bf16: 1.0}
 
@@ -43,11 +46,15 @@ class Statistics(Protocol):
     @property
     def delta(self) -> gl.Tile: ...
 
+    @property
+    def is_trial(self) -> gl.Tile | None:
+        """Whether this sweep only serves `count`, which needs the gradient of the finished scores."""
+
     def log2_sum(self) -> gl.Operand:
         """Zero, but for a row whose LSE is so large that rounding it has lost some of the sum."""
 
-    def count(self, weights: gl.Tile) -> None:
-        """Is told the weights of each general step."""
+    def count(self, weights: gl.Tile, gradient: gl.Tile) -> None:
+        """Is told P and dS of each general step."""
 
 
 def _sequence(args: BackwardArgs, work: Work, statistic: int) -> gl.Pointer:
@@ -66,7 +73,8 @@ class RowStatistics:
         self._args, self._cfg, self._rows = args, cfg, rows
         column = gl.Layout(rows=rows.layout.rows)
         self._lse, self._delta = gl.Variable(gl.full(column, math.inf)), gl.Variable(gl.full(column, 0.0))
-        self._sums = gl.Variable(gl.fold_rows(gl.full(rows.layout, 0.0), gl.Tile.__add__))
+        self._sums, self._residues = (gl.Variable(lane_sums(gl.full(rows.layout, 0.0))) for _ in range(2))
+        self._is_trial = gl.Variable.unset(gl.SCALAR, gl.boolean)
 
     @property
     def lse(self) -> gl.Tile:
@@ -76,32 +84,47 @@ class RowStatistics:
     def delta(self) -> gl.Tile:
         return self._delta.value
 
+    @property
+    def is_trial(self) -> gl.Tile:
+        return self._is_trial.value
+
     def log2_sum(self) -> gl.Operand:
         return 0.0
 
-    def count(self, weights: gl.Tile) -> None:
-        self._sums.value += gl.fold_rows(weights, gl.Tile.__add__)
+    def count(self, weights: gl.Tile, gradient: gl.Tile) -> None:
+        self._sums.value += lane_sums(weights)
+        self._residues.value += lane_sums(gradient)
+
+    def sweeps(self, needed: Keys) -> Iterator[None]:
+        """A loop of one turn, or of a trial and then that turn.
+
+        Over a few keys, dP - D can cancel to less than O's rounding has put into D. The trial finds D = rowsum(P ∘ dP).
+        """
+        for turn in gl.loop(gl.where(needed.last - needed.first < _FEW_KEYS, 0, 1), 2):
+            self._is_trial.value = turn == 0
+            yield
+            with gl.when(self.is_trial, rarely=True):
+                own, total = self._weight_sums()
+                exact = gl.fma(gl.row_sum(self._residues.value), 1 / weight_gain(self._cfg.half), own * self.delta)
+                exact = self._less_d_lse(exact * gl.reciprocal(total))
+                self._delta.value, self._sums.value = gl.where(abs(total - 1.0) < _WHOLE, exact, self.delta), 0.0
 
     def compute(self) -> None:
-        args, cfg, scores, (token, head) = self._args, self._cfg, self._rows.layout, self._rows.clamped()
-        place = self._rows.work.batch, head, token + self._rows.work.first_token
+        args, cfg, scores, place = self._args, self._cfg, self._rows.layout, self._place()
         layout = gl.Layout(scores.rows, gl.Axis.dealt(_COLUMNS, 8, scores.columns.bits))
         out, d_out = (each.of(cfg.half, aligned=cfg.aligned)[place] for each in (args.output.out, args.d_out))
         sums = gl.Variable(self._sums.value)
         for first in gl.loop(0, out.shape[0], _COLUMNS):
             products = out[first:].load_clamped(layout).to(gl.f32) * d_out[first:].load_clamped(layout).to(gl.f32)
-            sums.value += gl.fold_rows(products, gl.Tile.__add__)
-        delta, lse = gl.Variable(gl.row_sum(sums.value)), args.output.lse[place].load_clamped()
-        with gl.when(args.d_lse.given):
-            delta.value -= args.d_lse[place].load_clamped()
+            sums.value += lane_sums(products)
+        delta, lse = self._less_d_lse(gl.row_sum(sums.value)), args.output.lse[place].load_clamped()
         self._lse.value = gl.where(lse == -math.inf, math.inf, lse)
-        self._delta.value = gl.where(lse == -math.inf, 0.0, delta.value)
+        self._delta.value = gl.where(lse == -math.inf, 0.0, delta)
 
     def finish(self) -> gl.Tile:
         """Stores them, and gives the factor that the weights lacked."""
         args, work, lse = self._args, self._rows.work, self.lse
-        sink = args.output.sinks.load(work.sequence, self._rows.place()[1], self._cfg.half)
-        log2_sum = gl.log2(gl.fma(gl.row_sum(self._sums.value), 1 / weight_gain(self._cfg.half), gl.exp(sink - lse)))
+        log2_sum = gl.log2(self._weight_sums()[1])
         # Any more is no rounding: the caller's LSE is over further keys, as in ring attention.
         is_rounding = (abs(lse) >= LARGEST_FOLDED_MAX) & (abs(log2_sum) < abs(lse) * _LSE_ROUNDING)
         log2_sum = gl.where(is_rounding, log2_sum, 0.0)
@@ -111,6 +134,22 @@ class RowStatistics:
             (_sequence(args, work, statistic) + row).store(value, mask=live)
         return gl.exp2(-log2_sum)
 
+    def _place(self) -> tuple[gl.Tile, gl.Tile, gl.Tile]:
+        work, (token, head) = self._rows.work, self._rows.clamped()
+        return work.batch, head, token + work.first_token
+
+    def _less_d_lse(self, products: gl.Tile) -> gl.Tile:
+        delta = gl.Variable(products)
+        with gl.when(self._args.d_lse.given):
+            delta.value -= self._args.d_lse[self._place()].load_clamped()
+        return delta.value
+
+    def _weight_sums(self) -> tuple[gl.Tile, gl.Tile]:
+        """Of the general steps' keys, and of those and the sink."""
+        sink = self._args.output.sinks.load(self._rows.work.sequence, self._rows.place()[1], self._cfg.half)
+        own = gl.row_sum(self._sums.value) * (1 / weight_gain(self._cfg.half))
+        return own, own + gl.exp(sink - self.lse)
+
 
 @dataclass(frozen=True, eq=False)
 class StoredStatistics:
@@ -119,10 +158,12 @@ class StoredStatistics:
     lse: gl.Tile
     delta: gl.Tile
     _load: Callable[[int], gl.Tile]
+    is_trial: None = None
 
     @classmethod
-    def of_run(cls, args: BackwardArgs, work: Work, first: gl.Tile, transposed: gl.Layout) -> "StoredStatistics":
-        """For the rows from `first` on, which are the columns of that layout."""
+    def of_run(cls, args: BackwardArgs, work: Work, first: gl.Tile, keys: int, rows: int) -> "StoredStatistics":
+        """For the rows from `first` on, in the transposed product of a wave's keys with them."""
+        transposed = gl.result_layout(keys, rows, chained=True)
 
         def load(statistic: int) -> gl.Tile:
             run = gl.Rows(_sequence(args, work, statistic) + first, aligned=True)
@@ -142,5 +183,5 @@ class StoredStatistics:
     def log2_sum(self) -> gl.Operand:
         return self._load(LOG2_SUM)
 
-    def count(self, weights: gl.Tile) -> None:
+    def count(self, weights: gl.Tile, gradient: gl.Tile) -> None:
         pass

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ...compiler import language as gl
-from .band import Keys
 from .lengths import Work
 from .mask import Step
+from .reach import Reach
 from .rows import GroupRows
-from .tiling import SLICE
+from .tiling import SLICE, Tiling
 from .wave import Wave
 
 Matrix = gl.Tensor | GroupRows
@@ -55,22 +56,20 @@ class Sweep:
         summed: Sequence[Matrix],
         others: Sequence[Matrix],
         blocks: gl.Blocks,
-        needed: Keys,
-        plain: Keys | None,
+        reach: Reach,
     ) -> Iterator[tuple[Step, list[Streamed]]]:
         """Streams the matrices. The `summed` ones are also right operands of a gradient's product.
 
-        The wave needs some of their rows, and `plain` are those whose scores it only scales. As in the forward pass,
-        the caller's loop body is traced once for a plain step and once for a general one.
+        As in the forward pass, the caller's loop body is traced once for a plain step and once for a general one.
         """
         cfg, matrices = self.wave.cfg, [*summed, *others]
-        tiling, size = cfg.tiling, cfg.tiling.step_keys
-        shares_tiles = tiling.parts == 1 and not tiling.sliced
+        tiling, shares_tiles = cfg.tiling, cfg.tiling.parts == 1 and not cfg.tiling.sliced
+        stream = partial(gl.Stream, dtype=cfg.half, for_warpgroups=tiling.warpgroups)
         wholes = [
-            gl.Stream(each, cfg.shape.head_dim, cfg.half, True, both_ways=shares_tiles and place < len(summed))
+            stream(each, cfg.shape.head_dim, used_transposed=True, both_ways=shares_tiles and place < len(summed))
             for place, each in enumerate([] if tiling.sliced else matrices)
         ]
-        parts = [gl.Stream(self._part(each), self.wave.columns, cfg.half) for each in ([] if shares_tiles else summed)]
+        parts = [stream(self._part(each), self.wave.columns) for each in ([] if shares_tiles else summed)]
 
         def streamed(start: gl.Tile, tiles: Sequence[gl.Shared]) -> list[Streamed]:
             whole = [from_row(each, start) for each in matrices] if tiling.sliced else tiles[: len(wholes)]
@@ -81,15 +80,8 @@ class Sweep:
             if tiling.sliced:  # its products have barriers, so no wave may leave a step out
                 yield Step(block.start, block.is_partial), streamed(block.start, tiles)
             else:
-                for index in gl.loop(0, tiling.keys // size):
-                    start = block.start + index * size
-                    own = streamed(start, [tile.row_block(index, size) for tile in tiles])
-                    held = gl.Variable(gl.full(gl.SCALAR, False, gl.boolean))
-                    if plain and cfg.aligned:
-                        with gl.when(plain.holds(start, size) & ~block.is_partial):
-                            yield PlainStep(start, block.is_partial, is_plain=True, held=held), own
-                    with gl.when(~held.value & needed.meets(start, size), rarely=bool(plain and cfg.aligned)):
-                        yield Step(start, block.is_partial), own
+                for step, own in _steps(block, tiles, tiling, reach):
+                    yield step, streamed(step.start, own)
 
     def multiply(self, held: Held, streamed: Streamed) -> gl.Tile:
         """The wave's rows of `held @ streamed.T`."""
@@ -112,6 +104,22 @@ class Sweep:
         """Where V is narrower than K, a part may have none of its columns. It then reads the first, and stores none."""
         first = gl.full(gl.SCALAR, self.wave.first_column(self.work), gl.i32)
         return matrix.from_column(gl.where(first < matrix.extent().width, first, 0).known_multiple(self.wave.columns))
+
+
+def _steps(
+    block: gl.Block, tiles: Sequence[gl.Shared], tiling: Tiling, reach: Reach
+) -> Iterator[tuple[Step, list[gl.Shared]]]:
+    many, few, (needed, plain) = tiling.plain_keys, tiling.step_keys, reach
+    for index in gl.loop(0, tiling.keys // many):
+        first, own = block.start + index * many, [tile.row_block(index, many) for tile in tiles]
+        held = gl.Variable(gl.full(gl.SCALAR, False, gl.boolean))
+        if plain:
+            with gl.when(plain.holds(first, many) & ~block.is_partial):
+                yield PlainStep(first, block.is_partial, is_plain=True, held=held), own
+        with gl.when(~held.value, rarely=plain is not None):
+            for part in gl.loop(0, many // few):
+                with gl.when(needed.meets(start := first + part * few, few)):
+                    yield Step(start, block.is_partial), [tile.row_block(part, few) for tile in own]
 
 
 def from_row(matrix: Matrix, first: gl.Tile) -> Matrix:

@@ -7,6 +7,7 @@ from itertools import product
 from ...compiler.ir.dtypes import DType, bf16
 from ...compiler.ir.layout import cdiv, is_power_of_two
 from ...compiler.targets.atoms import atom_for
+from ...compiler.tile.warpgroups import WARPGROUP
 from ...hardware.arch import Arch
 
 DECODE_ROWS = 16
@@ -58,6 +59,7 @@ class Tiling:
     wide_lds: bool = True  # 16-byte and transposing LDS reads
     p_in_registers: bool = True
     sliced: bool = False  # backward: no rows are held, and S and dP are summed over slices of the head
+    warpgroups: bool = False  # backward: each four waves multiply together, and so take the same steps
 
     @property
     def waves(self) -> int:
@@ -76,9 +78,14 @@ class Tiling:
         """How many a general step takes, which bounds its registers and its code."""
         return min(self.keys, 32)
 
+    @property
+    def plain_keys(self) -> int:
+        """Of a backward kernel's plain step. A warpgroup's instruction needs 64 columns to reach its rate."""
+        return min(self.keys, 64) if self.warpgroups else self.step_keys
+
     def __str__(self) -> str:
         flags = {"q": self.queries_in_lds, "a": self.prefetch, "s": not self.wide_lds, "l": not self.p_in_registers}
-        flags["c"] = self.sliced
+        flags |= {"c": self.sliced, "g": self.warpgroups}
         sizes = f"{self.rows}x{self.keys}x{self.row_waves}x{self.key_waves}x{self.column_waves}x{self.parts}"
         return sizes + "".join(letter for letter, chosen in flags.items() if chosen)
 
@@ -183,6 +190,8 @@ def backward_tilings(shape: Shape, arch: Arch) -> Iterator[Tiling]:
         for prefetch in (False, True)[: 1 + copies]:
             tiling = Tiling(rows, keys, waves, parts=parts, prefetch=prefetch)
             yield from (replace(tiling, queries_in_lds=in_lds) for in_lds in (False, True)[atom.results == 1 :])
+            if arch.has("warpgroup_mma") and prefetch and waves >= WARPGROUP and 64 <= shape.head_dim // parts <= 256:
+                yield from (replace(tiling, queries_in_lds=in_lds, warpgroups=True) for in_lds in (False, True))
             if keys == tiling.step_keys:
                 yield replace(tiling, sliced=True)
 

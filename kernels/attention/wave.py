@@ -33,6 +33,13 @@ class Wave:
         return self.row_block * self.cfg.tiling.rows
 
     @property
+    def rows_in_step(self) -> tuple[gl.Tile | int, int]:
+        """The first and the number of the rows whose waves must take the same steps."""
+        tiling = self.cfg.tiling
+        waves = gl.WARPGROUP if tiling.warpgroups else 1
+        return (self.row_block & -waves) * tiling.rows, waves * tiling.rows
+
+    @property
     def workgroup_columns(self) -> int:
         return self.cfg.shape.head_dim_v // self.cfg.tiling.parts
 
@@ -64,7 +71,10 @@ class Wave:
         if not tiling.queries_in_lds:
             return load(operand, self.first_row).to(half)
         layout = gl.copy_layout(tiling.block_rows, depth, 8, tiling.waves * gl.target().wave_size)
-        tile = gl.shared(layout.shape, half, read_as=operand, written_as=layout)
+        if tiling.warpgroups:
+            tile = gl.shared_for_warpgroups(layout.shape, half)
+        else:
+            tile = gl.shared(layout.shape, half, read_as=operand, written_as=layout)
         tile.write(load(layout, 0).to(half))  # a stream begins with a barrier
         return tile.row_block(self.row_block, tiling.rows)
 

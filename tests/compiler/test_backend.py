@@ -68,7 +68,7 @@ def test_a_function_that_nobody_defines_is_refused():
         compile_ir(ir, GFX1100)
 
 
-@pytest.mark.parametrize(("capability", "target"), [((8, 6), "sm_86"), ((9, 0), "sm_90"), ((12, 0), "sm_90")])
+@pytest.mark.parametrize(("capability", "target"), [((8, 6), "sm_86"), ((9, 0), "sm_90a"), ((12, 0), "sm_90")])
 def test_nvidia_gets_ptx_that_its_driver_can_compile(capability, target):
     compiled = compile_ir(IR.replace("amdgpu_kernel", "ptx_kernel"), nvidia_arch(*capability))
     assert compiled.asm == compiled.binary.decode()

@@ -163,9 +163,13 @@ class AutogradBehaviour:
             assert_same_bits(seeded(one_graph, with_tables(place), seed), seeded(layer, with_tables(place), seed))
 
     def test_a_compiled_checkpoint_drops_the_same_weights_twice(self, device, place):
-        layer = Layer(device, dropout=DROPOUT, return_lse=False)
+        """On a GPU, torch gives a recomputed draw a generator of its own. So V is the identity, and O is the weights."""
+        layer = partial(ops.attention, dropout=DROPOUT, device=device)
         run = compiled(lambda *inputs: checkpoint(layer, *inputs, use_reentrant=False))
-        assert_same_bits(by_backward(run, with_tables(place)), by_backward(layer, with_tables(place)))
+        (q, k, d_out), v = normal(3, 1, 1, 64, 64, place=place), torch.eye(64, device=place).half()[None, None]
+        weights = run(q, k, v.requires_grad_())
+        assert 0.2 < (weights == 0).float().mean() < 0.3
+        assert_close(torch.autograd.grad(weights, v, d_out), [weights.double().mT @ d_out.double()], v.dtype)
 
     @pytest.mark.parametrize("strict", [False, True])
     def test_an_exported_program_trains(self, device, place, strict):

@@ -1,4 +1,4 @@
-"""The backward pass, dropout and packed sequences: what went wrong for others, edges of the number formats, refusals."""
+"""The backward pass, dropout and packed sequences: others' faults, the edges of the number formats, and refusals."""
 
 import numpy as np
 import pytest
@@ -30,6 +30,16 @@ def test_a_partly_filled_tile_gives_no_nan_under_a_very_negative_lse(tokens, key
     d_out, q, k, v = tensors(1, 1, tokens, keys)
     q[..., 0], k[..., 0] = 40, -40  # exp(0 - LSE), the weight of an unmasked zero, would be infinite
     check_gradients(d_out, q, k, v, device=DEVICE)
+
+
+@pytest.mark.parametrize("options", [{}, {"softcap": 2.0, "dropout": 0.2, "seed": 1}], ids=str)
+def test_a_gradient_that_cancels_over_two_keys_needs_no_allowance(options):
+    """With one query, O's rounding would be all of the error."""
+    d_out, q, k, v = tensors(16, 16, 1, 2, dtype=bf16)
+    v[:, :, 1] = v[:, :, 0] + v[:, :, 1] / 16
+    dq = check_gradients(d_out, q, k, v, **options, device=DEVICE)[0].astype(float)
+    want = reference.attention_backward(d_out, q, k, v, **options).dq
+    assert (np.linalg.norm(dq - want, axis=-1) <= compare.GRADIENT_LIMITS["bfloat16"] * np.linalg.norm(want, axis=-1)).all()
 
 
 def test_dk_and_dv_sum_over_the_group_with_a_narrower_v():
