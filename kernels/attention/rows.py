@@ -55,8 +55,13 @@ class GroupRows(gl.Source):
 
     def rows(self, first: gl.Tile, offsets: gl.Tile, *looked_up: gl.Tile) -> gl.Rows:
         token, member = self.ratio.divide(offsets + (first + self.first))
-        row = self.heads[member, token]
-        return gl.Rows(row.start, row.shape[0], None if row.aligned else row.strides[0], aligned=True)
+        heads, size = self.heads, self.dtype.size
+        if not (heads.aligned and heads.near):
+            row = heads[member, token]
+            return gl.Rows(row.start, row.shape[0], row.strides[0], aligned=True)
+        token = gl.minimum(token, heads.shape[1] - 1).to(gl.u32).to(gl.u64)
+        down = token * (heads.strides[1].to(gl.u32) * size) + (heads.strides[0] * size).to(gl.u64) * member.to(gl.u32)
+        return gl.Rows(heads.start, heads.shape[2], aligned=True, down=down)
 
     def extent(self) -> gl.Extent:
         return gl.Extent(0, self.heads.shape[1] * self.ratio.value - self.first, self.heads.shape[2])
