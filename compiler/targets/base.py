@@ -115,6 +115,10 @@ class Target(ABC):
         """
         current().scopes[-1].pinned_thread = self.read_own_lane(self.thread_index())
 
+    def pin(self, word: Value) -> Value:
+        """The same word, by an instruction that LLVM may not move to another block."""
+        return self.read_own_lane(word)
+
     @abstractmethod
     def fence_schedule(self) -> None:
         """Keeps the scheduler from moving instructions across this point. It emits none."""

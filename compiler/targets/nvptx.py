@@ -60,6 +60,9 @@ class Nvptx(Target):
     def read_own_lane(self, thread: Value) -> Value:
         return self.read_lane(thread, thread)
 
+    def pin(self, word: Value) -> Value:
+        return word  # its matrix instructions never move
+
     def read_first_lane(self, value: Value) -> Value:
         return current().call("nvvm.shfl.sync.idx.i32", i32, 1, "i32 -1", value, "i32 0", "i32 31")
 

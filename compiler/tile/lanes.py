@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ..ir.builder import Value, current
+from ..ir.builder import Element, Value, current
 from ..ir.dtypes import i32, u32
 from ..ir.errors import KernelError
 from ..ir.layout import SCALAR, Axis, Layout, is_power_of_two, log2
@@ -28,6 +28,20 @@ def uniform(scalar: Tile) -> Tile:
     if scalar.dtype.bits != 32:
         raise KernelError(f"`uniform` takes a scalar of 32 bits, not one of {scalar.dtype}")
     return Tile.scalar(current_target().read_first_lane(scalar.view(i32).operand())).view(scalar.dtype)
+
+
+def pinned(tile: Tile) -> Tile:
+    """The same 32-bit tile, computed by now. LLVM would sink a product past a branch, and spill what it has read."""
+    if tile.dtype.bits != 32:
+        raise KernelError(f"`pinned` takes a tile of 32 bits, not one of {tile.dtype}")
+    builder, pack = current(), tile.layout.pack
+
+    def pin(element: Element) -> Element:
+        word = builder.bitcast(builder.gather([element]), i32)
+        return builder.bitcast(current_target().pin(word), tile.dtype), 0
+
+    held = [[each if place % pack else pin(each) for place, each in enumerate(row)] for row in tile.held]
+    return Tile(tile.layout, tile.dtype, held)
 
 
 def workgroup_index(axis: int = 0) -> Tile:

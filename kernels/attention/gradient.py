@@ -40,7 +40,7 @@ class ScoreGradient:
         self, products: gl.Tile, dp: gl.Tile, step: Step, *, of_mask: bool = False
     ) -> tuple[gl.Tile, gl.Tile]:
         """With `of_mask`, the gradient is that of the finished scores."""
-        dropout, statistics = self._args.dropout, self._statistics
+        dropout, statistics, products = self._args.dropout, self._statistics, gl.pinned(products)
         gradient = self._dropout.apply(dp, step.start) * dropout.gain - statistics.delta
         if of_mask:
             scores = self._score_mod.apply(products, step.start)

@@ -48,6 +48,6 @@ def _band(args: BackwardArgs, work: Work) -> Band:
 
 
 def _plain(args: BackwardArgs, wave: Wave, rows: QueryRows, unmasked: Keys) -> Keys | None:
-    if not wave.cfg.aligned:  # a narrow kernel's time goes into its loads
+    if not wave.cfg.aligned or wave.cfg.tiling.sliced:  # their time goes into loads and products
         return None
     return Dropout(args, rows).spared(ScoreMod(args, wave.cfg, rows.work, rows).only_scaled(unmasked))

@@ -55,13 +55,14 @@ class GroupRows(gl.Source):
 
     def rows(self, first: gl.Tile, offsets: gl.Tile, *looked_up: gl.Tile) -> gl.Rows:
         token, member = self.ratio.divide(offsets + (first + self.first))
-        heads, size = self.heads, self.dtype.size
-        if not (heads.aligned and heads.near):
-            row = heads[member, token]
-            return gl.Rows(row.start, row.shape[0], row.strides[0], aligned=True)
-        token = gl.minimum(token, heads.shape[1] - 1).to(gl.u32).to(gl.u64)
-        down = token * (heads.strides[1].to(gl.u32) * size) + (heads.strides[0] * size).to(gl.u64) * member.to(gl.u32)
-        return gl.Rows(heads.start, heads.shape[2], aligned=True, down=down)
+        heads = self.heads
+        indices = member, gl.minimum(token, heads.shape[1] - 1)
+        head, row = (
+            (stride * self.dtype.size).to(gl.u64) * index.to(gl.u32)
+            for stride, index in zip(heads.strides, indices, strict=False)
+        )
+        step = None if heads.aligned else heads.strides[2]
+        return gl.Rows(heads.start, heads.shape[2], step, aligned=True, down=head + row)
 
     def extent(self) -> gl.Extent:
         return gl.Extent(0, self.heads.shape[1] * self.ratio.value - self.first, self.heads.shape[2])

@@ -77,11 +77,8 @@ class Sweep:
             return [Streamed(*pair) for pair in zip(whole, [*part, *(None for _ in others)], strict=True)]
 
         for block, tiles in gl.stream([*wholes, *parts], blocks, asynchronous=tiling.prefetch):
-            if tiling.sliced:  # its products have barriers, so no wave may leave a step out
-                yield Step(block.start, block.is_partial), streamed(block.start, tiles)
-            else:
-                for step, own in _steps(block, tiles, tiling, reach):
-                    yield step, streamed(step.start, own)
+            for step, own in _steps(block, tiles, tiling, reach):
+                yield step, streamed(step.start, own)
 
     def multiply(self, held: Held, streamed: Streamed) -> gl.Tile:
         """The wave's rows of `held @ streamed.T`."""
@@ -116,7 +113,7 @@ def _steps(
         if plain:
             with gl.when(plain.holds(first, many) & ~block.is_partial):
                 yield PlainStep(first, block.is_partial, is_plain=True, held=held), own
-        with gl.when(~held.value, rarely=plain is not None):
+        with gl.when(~held.value, rarely=True):  # which also keeps its addresses from filling the registers
             for part in gl.loop(0, many // few):
                 with gl.when(needed.meets(start := first + part * few, few)):
                     yield Step(start, block.is_partial), [tile.row_block(part, few) for tile in own]

@@ -34,9 +34,9 @@ class Wave:
 
     @property
     def rows_in_step(self) -> tuple[gl.Tile | int, int]:
-        """The first and the number of the rows whose waves must take the same steps."""
+        """The first and the number of the rows whose waves must take the same steps. Sliced products have barriers."""
         tiling = self.cfg.tiling
-        waves = gl.WARPGROUP if tiling.warpgroups else 1
+        waves = tiling.waves if tiling.sliced else gl.WARPGROUP if tiling.warpgroups else 1
         return (self.row_block & -waves) * tiling.rows, waves * tiling.rows
 
     @property

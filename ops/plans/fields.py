@@ -48,8 +48,7 @@ def problem_of(operands: Operands, chosen: Options) -> tuple[Problem, int]:
         keys = min(operands.block_table.shape[1] * rows, LONGEST - 1) if outer else 0
         far = [view for view in (k, v) if not _pages_are_near(view)]
     else:
-        streamed = (k, v) if operands.d_out is None else (q, k, v, operands.d_out)
-        keys, far = rows, [view for view in streamed if not 0 <= view.byte_strides[2] < NEAR_ROW_BYTES]
+        keys, far = rows, [view for view in (k, v) if not 0 <= view.byte_strides[2] < NEAR_ROW_BYTES]
     varlen = operands.q_starts is not None
     matrices = q, k, v, out, operands.d_out, *map(operands.gradients.get, ("dq", "dk", "dv"))
     if varlen and keys >= LONGEST:
