@@ -40,6 +40,8 @@ class BackwardCases:
             tiling, self.head_dim = spec.tiling, SLICE + 2 * self.run
         else:
             tiling, self.head_dim = spec.tiling_on(device.arch), spec.head_dim
+            if tiling.sliced:  # past a second part, a wider head only runs the same code more often
+                self.head_dim = min(spec.head_dim, spec.head_dim // tiling.parts + SLICE)
         own, streamed = (tiling.block_rows, tiling.rows), (tiling.keys, tiling.step_keys)
         self.of_keys = isinstance(spec, KeyGradients)
         (self.rows, self.few_rows), (self.keys, self.few_keys) = (streamed, own) if self.of_keys else (own, streamed)
@@ -54,6 +56,11 @@ class BackwardCases:
             yield from self.broadcast()
             return
         yield from (self.sparse(), self.exact())
+        if self.head_dim < self.spec.head_dim:
+            shapes = (1, RATIO, self.tokens, self.spec.head_dim), (1, 1, self.few_keys + 1, self.spec.head_dim)
+            yield Case.drawn("attention over the widest head", self.draws, self.spec.dtype, *shapes)
+        if not self.of_keys:
+            yield self.few()
         yield from packed_cases(self.case, self.draws, self.rows, self.keys)
 
     def case(self, name: str, batch: int, kv_heads: int, tokens: int, keys: int, ratio: int = RATIO) -> Case:
@@ -214,6 +221,12 @@ class BackwardCases:
         case.v[...] = 0
         d_lse = self.draws.random.choice(np.array([-1, 0.5, 2], np.float32), (*case.q.shape[:3], 1))
         return replace(case, is_exact=True).given(window=(0, 0), scale=0.3, d_lse=d_lse)
+
+    def few(self) -> Case:
+        """So few keys that dQ's kernel finds D from them, whatever O holds, under every option that bears on it."""
+        case = self.narrowed(self.case("attention over three keys", 1, 2, tokens_for(self.rows), 3))
+        sinks, d_lse = self.draws.normal(None, 2 * RATIO), self.draws.normal(None, *case.q.shape[:3], 1)
+        return replace(case, needs_no_out=True).given(softcap=1.0, dropout=0.2, seed=SEED, sinks=sinks, d_lse=d_lse)
 
     def ranges(self) -> Iterator[Case]:
         """dS beyond f16's range at either end, and growing from step to step, so that each row's gain must fall.

@@ -34,6 +34,7 @@ class Case:
     starts: tuple[Array, Array] | None = None
     layout: Callable[[Array], Array] = np.asarray  # of the four tensors, and so of the output and the gradients
     is_exact: bool = False  # whether nothing but the gradients themselves is rounded to 16 bits
+    needs_no_out: bool = False  # whether the kernel must find D without the output
 
     @classmethod
     def drawn(cls, name: str, draws: Draws, dtype: DType, q_shape: tuple[int, ...], k_shape: tuple[int, ...]) -> "Case":
