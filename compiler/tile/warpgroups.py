@@ -26,7 +26,7 @@ _SWIZZLE_MODE = 1 << 62
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Swizzled(Shared):
-    """It is stored in panels of 64 columns. Within a row, each run of 16 bytes moves by an XOR with the row's number."""
+    """Stored in panels of 64 columns. Within a row, each run of 16 bytes moves by an XOR with the row's number."""
 
     panel_bytes: int
 

@@ -22,7 +22,7 @@ def keys_of_rows(args: BackwardArgs, wave: Wave, rows: QueryRows, lse: gl.Tile) 
     band, tokens = _band(args, rows.work), token_range(rows.work, *wave.rows_in_step)
     unmasked = band.seen_by_all(*tokens)
     if wave.cfg.tiling.warpgroups:  # no wave may find on its own that a plain step has not held
-        is_large = gl.reduce_waves(is_too_large(lse).to(gl.i32), gl.Tile.__or__)
+        is_large = gl.reduce_waves(is_too_large(lse).to(gl.i32), gl.maximum)
         unmasked = unmasked.nothing_unless(is_large == 0)
     return Reach(band.seen_by_any(*tokens), _plain(args, wave, rows, unmasked))
 

@@ -44,7 +44,9 @@ class ScoreMod:
             scores.value = _soft_capped(scores.value, cap)
         return self._users(self._biased(scores.value, start), start)
 
-    def backward(self, products: gl.Tile, start: gl.Tile, gradient: gl.Tile, unless: gl.Tile | None) -> tuple[gl.Tile, gl.Tile]:
+    def backward(
+        self, products: gl.Tile, start: gl.Tile, gradient: gl.Tile, unless: gl.Tile | None
+    ) -> tuple[gl.Tile, gl.Tile]:
         """The same scores, and `gradient` times their derivatives by the scaled products, `unless` that is true."""
         cap, scores, chained = self._args.score.softcap, gl.Variable(products * self.scale), gl.Variable(gradient)
         with gl.when(cap != 0.0):

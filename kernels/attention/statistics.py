@@ -134,7 +134,7 @@ class RowStatistics:
             (_sequence(args, work, statistic) + row).store(value, mask=live)
         return gl.exp2(-log2_sum)
 
-    def _place(self) -> tuple[gl.Tile, gl.Tile, gl.Tile]:
+    def _place(self) -> tuple[gl.Tile | int, gl.Tile, gl.Tile]:
         work, (token, head) = self._rows.work, self._rows.clamped()
         return work.batch, head, token + work.first_token
 

@@ -67,7 +67,20 @@ def tickets(counters: gl.Pointer, seen: Integers, sums: Floats):
     sums[0].atomic_add(gl.column_sum(ones), per="wave")
 
 
+@gl.kernel
+def across_lanes(out: Annotated[gl.Tensor, 2]):
+    lane = gl.thread_index()
+    out[0, lane].store(gl.from_lanes(lane * 3, lane * 5 + 1))
+    out[1:].store(gl.pinned(gl.column_index(gl.result_layout(16, 32)) + gl.row_index(gl.result_layout(16, 32)) * 32))
+
+
 class ElementBehaviour:
+    def test_from_lanes_reads_any_lane_and_pinned_changes_nothing(self, run, device):
+        lanes, out = np.arange(device.arch.wave_size), np.zeros((17, 64), np.int32)
+        run(across_lanes, 1, out=out)
+        np.testing.assert_array_equal(out[0, lanes], (lanes * 5 + 1) % len(lanes) * 3)
+        np.testing.assert_array_equal(out[1:, :32], np.arange(512).reshape(16, 32))
+
     def test_narrow_signed_integers(self, run):
         for dtype in (np.int8, np.int16):
             limits = np.iinfo(dtype)

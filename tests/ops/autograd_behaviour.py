@@ -163,7 +163,7 @@ class AutogradBehaviour:
             assert_same_bits(seeded(one_graph, with_tables(place), seed), seeded(layer, with_tables(place), seed))
 
     def test_a_compiled_checkpoint_drops_the_same_weights_twice(self, device, place):
-        """On a GPU, torch gives a recomputed draw a generator of its own. So V is the identity, and O is the weights."""
+        """On a GPU, torch gives a recomputed draw a generator of its own. With V the identity, O shows the mask."""
         layer = partial(ops.attention, dropout=DROPOUT, device=device)
         run = compiled(lambda *inputs: checkpoint(layer, *inputs, use_reentrant=False))
         (q, k, d_out), v = normal(3, 1, 1, 64, 64, place=place), torch.eye(64, device=place).half()[None, None]

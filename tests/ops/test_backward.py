@@ -39,7 +39,8 @@ def test_a_gradient_that_cancels_over_two_keys_needs_no_allowance(options):
     v[:, :, 1] = v[:, :, 0] + v[:, :, 1] / 16
     dq = check_gradients(d_out, q, k, v, **options, device=DEVICE)[0].astype(float)
     want = reference.attention_backward(d_out, q, k, v, **options).dq
-    assert (np.linalg.norm(dq - want, axis=-1) <= compare.GRADIENT_LIMITS["bfloat16"] * np.linalg.norm(want, axis=-1)).all()
+    error, size = np.linalg.norm([dq - want, want], axis=-1)
+    assert (error <= compare.GRADIENT_LIMITS["bfloat16"] * size).all()
 
 
 def test_dk_and_dv_sum_over_the_group_with_a_narrower_v():

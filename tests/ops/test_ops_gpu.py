@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from gfxforge.compiler.language import f16
 from gfxforge.golden.reference.compare import LIMITS
 from gfxforge.golden.verify.release import verify_architecture
+from gfxforge.kernels.attention.backward_specs import KeyGradients, QueryGradient
 from gfxforge.kernels.catalogue import release_names
 from gfxforge.ops import append_kv, attention, unified_attention
 from gfxforge.runtime import open_device
@@ -39,6 +41,19 @@ def test_any_combination_of_parts_is_right(device, seed):
 def test_gradients_are_within_the_limits(device, other):
     for draw in gradients.draws(200, 12, **other):
         draw.check(device)
+
+
+@pytest.mark.parametrize("kind", [QueryGradient, KeyGradients])
+@pytest.mark.parametrize("size", [64, 128, 256])
+@pytest.mark.parametrize("warpgroups", [False, True])
+def test_long_gradients_are_right_in_the_likeliest_tilings(device, kind, size, warpgroups):
+    """With no option that keeps a step from being plain."""
+    if warpgroups and not device.arch.has("warpgroup_mma"):
+        pytest.skip("needs an sm_90")
+    specs = (each for each in kind("mma", f16, size).fitting(device.arch) if each.tiling.warpgroups == warpgroups)
+    plain = {"tensor": "none", "score": "plain", "dropout": 0.0, "head_dims": (size, size - 8), "longest": 700}
+    for draw in gradients.draws(size, 5, **plain):
+        draw.check(device, next(specs))
 
 
 @pytest.mark.parametrize("stream", [None, "own"])
