@@ -1,9 +1,13 @@
+from typing import Annotated
+
 from gfxforge.compiler import language as gl
-from tests.compiler.stream_behaviour import Aligned, Matrix
+
+Halves = Annotated[gl.Tensor, gl.f16, 2, "aligned"]
+Floats = Annotated[gl.Tensor, gl.f32, 2]
 
 
 @gl.kernel(waves=8)
-def chained_by_warpgroups(x: Aligned, t: Aligned, out: Matrix, rows: int, held: bool, asynchronous: bool):
+def chained_by_warpgroups(x: Halves, t: Halves, out: Floats, rows: int, held: bool, asynchronous: bool):
     """(x tᵀ) t over 128 columns, with each wave's rows of x `held` in LDS or in registers."""
     wave, total = gl.wave_index(), gl.Variable(gl.full(gl.result_layout(rows, 128), 0.0))
     if held:
