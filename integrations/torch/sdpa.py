@@ -14,12 +14,13 @@ from torch._guards import CompileContext
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from ...kernels.attention.specs import BUCKETS
 from ...ops.custom_op import custom_op, needs_gradient
 from ...ops.plans.dense import output_strides
 from ...ops.sdpa import leading_axes, scaled_dot_product_attention
-from ...ops.tensors import contiguous_strides
+from ...ops.tensors import Layout, contiguous_strides, signature
 from ...runtime import select_device
 from .second_order import with_torch_in_reserve
 
@@ -79,6 +80,8 @@ def _route(
 ) -> Tensor:
     tensors = (query, key, value) if attn_mask is None else (query, key, value, attn_mask)
     try:
+        # A checkpoint may repeat the call outside the mode, and must then get the same kernels and the same mask.
+        plain = plain or (_only_watched(tensors) and bool(dropout_p or needs_gradient(tensors)))
         if not plain and not _being_compiled(tensors):
             raise ValueError("an input is no plain tensor, or a dispatch mode or a transform is active")
         _require_servable(tensors, dropout_p)
@@ -117,6 +120,18 @@ def _being_compiled(tensors: Sequence[Tensor]) -> bool:
     return (
         all(type(each) in (FakeTensor, FunctionalTensor) and each.layout == torch.strided for each in tensors)
         and CompileContext.current_compile_id() is not None
+    )
+
+
+def _only_watched(tensors: Sequence[Tensor]) -> bool:
+    """Whether they are plain, under dispatch modes that are no tracer's, such as that of selective checkpointing."""
+    modes = _get_current_dispatch_mode_stack()
+    return (
+        bool(modes)
+        and not any(mode.is_infra_mode() for mode in modes)
+        and not torch._C._are_functorch_transforms_active()
+        and not torch._C._is_tracing()
+        and all(type(each) in (Tensor, torch.nn.Parameter) and isinstance(signature(each), Layout) for each in tensors)
     )
 
 

@@ -10,7 +10,10 @@ from ...ops.tensors import Layout, signature
 
 
 def with_torch_in_reserve(out: Tensor, again: Callable[..., Tensor], inputs: Sequence[Tensor]) -> Tensor:
-    """Our `out`. For a double, batched or forward-mode backward pass, `again(*inputs)` is differentiated instead."""
+    """Our `out`. `again(*inputs)` is differentiated instead for a double, batched or forward-mode backward pass.
+
+    The same goes if `out` is changed in place, which torch's math back end allows.
+    """
     result: Tensor = _Reserve.apply(out, again, *inputs)  # type: ignore[no-untyped-call]
     return result
 
@@ -18,7 +21,8 @@ def with_torch_in_reserve(out: Tensor, again: Callable[..., Tensor], inputs: Seq
 class _Reserve(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, out: Tensor, again: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-        ctx.again = again
+        ctx.again, ctx.version, ctx.counter = again, out._version, out.detach()
+        ctx.counter.data = out.new_empty(0)  # it shares the version, and holds no memory that a checkpoint would free
         ctx.save_for_backward(*inputs)
         ctx.set_materialize_grads(False)
         return out.detach()
@@ -26,7 +30,7 @@ class _Reserve(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_out: Tensor | None) -> tuple[Tensor | None, ...]:
         needed, create_graph = ctx.needs_input_grad[2:], torch.is_grad_enabled()
-        if d_out is None or not (create_graph or _is_foreign(d_out)):
+        if d_out is None or not (create_graph or _is_foreign(d_out) or ctx.counter._version != ctx.version):
             return d_out, None, *[None] * len(needed)
         with torch.enable_grad(), torch._C._DisableAutocast():
             inputs = [each.view_as(each) for each in ctx.saved_tensors]  # q, k and v may be one tensor

@@ -12,7 +12,7 @@ import torch
 import torch._dynamo
 
 from ...runtime import select_device
-from . import sdpa
+from . import flops, sdpa
 
 # ROCm's tensors have CUDA's keys. A kernel under CPU or CUDA itself would stop torch's tracers decomposing the op.
 _KERNELS = {"AutogradCPU": sdpa.kernel, "AutogradCUDA": sdpa.kernel, "BackendSelect": sdpa.backend_select}
@@ -29,6 +29,7 @@ def enable() -> None:
     with _lock, ExitStack() as undo:
         if _undo is None:
             _register(undo)
+            flops.register()
             _separate_compiled_code(undo)
             _undo = undo.pop_all()
 

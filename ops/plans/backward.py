@@ -71,6 +71,8 @@ def attention_backward(
     for name, table in (("mask", given.mask), ("sinks", given.sinks)):
         if getattr(wanted, name) and not hasattr(table, "dtype"):
             raise ValueError(f"for its gradient, {name} must be an array or a tensor, not {type(table).__name__}")
+        if getattr(wanted, name) and "float" not in str(getattr(table, "dtype", "")):
+            raise ValueError(f"{name} holds no floats, so it has no gradient")
     converted = given._replace(sinks=_as_type(given.sinks, None)) if wanted.sinks else given
     bound = bind(place, saved._asdict(), converted, chosen._replace(parts=chosen.parts._replace(training=True)), user)
     run, results, problem, keys = _plan(place, bound.described, wanted)
@@ -113,8 +115,7 @@ def backward_operands(described: Described, wanted: Wanted) -> tuple[Operands, d
     }
     for name, table in (("mask", operands.mask), ("sinks", operands.sinks)):
         if getattr(wanted, name):
-            if not isinstance(table, View) or "float" not in table.type_name:
-                raise ValueError(f"{name} holds no floats, so it has no gradient")
+            assert isinstance(table, View)
             results[f"d_{name}"] = Result(table.shape, contiguous_strides(table.shape), table.type_name)
     views = {name: result.view(name, q) for name, result in results.items()}
     operands = replace(

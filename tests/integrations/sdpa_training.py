@@ -7,10 +7,11 @@ import torch
 from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 from gfxforge import ops
 from tests.integrations.sdpa_judge import enabled, sdpa
-from tests.ops.autograd_behaviour import by_backward, compiled
+from tests.ops.autograd_behaviour import by_backward, compiled, saving_our_op
 from tests.ops.torch_gradients import assert_close, assert_gradients, assert_same_bits, gradients
 
 STEP = 3  # launches: the forward pass, dQ, and dK with dV
@@ -31,7 +32,30 @@ def forward_over_reverse(out, q):
         return tuple(forward_ad.unpack_dual(first))
 
 
+def counted(function):
+    """The mode covers only the forward pass."""
+
+    def run(*inputs):
+        with FlopCounterMode(display=False):
+            return function(*inputs)
+
+    return run
+
+
 class TrainingBehaviour:
+    def test_flops_are_counted_as_for_a_fused_back_end(self, judge):
+        inputs = judge.normal(2, 3, 5, 64), judge.normal(2, 3, 7, 64), judge.normal(2, 3, 7, 64)
+        with enabled(), judge.launching(STEP), FlopCounterMode(display=False) as counter:
+            gradients(sdpa, inputs)
+        assert counter.get_total_flops() == (2 + 5) * 2 * (2 * 3 * 5 * 7 * 64)
+
+    def test_the_output_may_be_changed_in_place(self, judge):
+        def doubled(*qkv):
+            return sdpa(*qkv).mul_(2)
+
+        with sdpa_kernel(SDPBackend.MATH), enabled(), judge.launching(1):
+            assert_gradients(doubled, doubled, judge.qkv())
+
     def test_gradients_of_broadcast_inputs_and_a_mask(self, judge):
         inputs = judge.normal(2, 3, 2, 4, 64), judge.normal(3, 1, 9, 64), judge.normal(9, 64), judge.normal(3, 1, 4, 9)
         with enabled(), judge.launching(STEP + 1, marks=STEP):
@@ -64,11 +88,22 @@ class TrainingBehaviour:
             (lambda f: f, STEP),
             (lambda f: partial(checkpoint, f, use_reentrant=True), STEP + 1),
             (lambda f: partial(checkpoint, f, use_reentrant=False), STEP + 1),
+            (lambda f: partial(checkpoint, f, use_reentrant=False, context_fn=saving_our_op), STEP),
+            (lambda f: counted(partial(checkpoint, f, use_reentrant=False)), STEP + 1),
             (compiled, STEP),
             (partial(compiled, backend="eager"), STEP),
             (lambda f: compiled(lambda *qkv: checkpoint(f, *qkv, use_reentrant=False)), STEP + 1),
         ],
-        ids=["eager", "reentrant", "not reentrant", "compiled", "Dynamo alone", "compiled checkpoint"],
+        ids=[
+            "eager",
+            "reentrant",
+            "not reentrant",
+            "selective",
+            "mode",
+            "compiled",
+            "Dynamo alone",
+            "compiled checkpoint",
+        ],
     )
     @pytest.mark.parametrize("dropout", [0.0, 0.25])
     def test_a_step_is_that_of_the_direct_call(self, judge, wrap, launches, dropout):

@@ -171,6 +171,7 @@ def test_dropout_does_not_depend_on_the_tiling(name):
         ({"out": np.zeros((1, 2, 5, 64), np.float16)}, "out must have the shape"),
         (dict(zip("qkv", tensors(2, 2, 4, 4, dtype=e4m3)[1:], strict=True)), "q must be float16, bfloat16"),
         ({"kernel": spec_named("attention_mfma_f16_d64")}, "the spec of a dq or a dkv kernel"),
+        ({"sinks": np.array([4, 5]), "sinks_gradient": True}, "sinks holds no floats"),
         ({"kernel": spec_named("dq_mfma_bf16_d64")}, "cannot take this problem"),
     ],
 )

@@ -7,6 +7,7 @@ from functools import partial
 import pytest
 import torch
 import transformers
+from torch.utils.checkpoint import checkpoint
 
 from tests.programs import upstream
 
@@ -38,6 +39,19 @@ def test_a_compiled_call_is_one_graph_with_the_same_bits(flash_attn, packed):
         function = partial(flash_attn.flash_attn_varlen_func, **function.keywords, **lengths)
     compiled = torch.compile(lambda *qkv: function(*qkv), backend="aot_eager", fullgraph=True)
     assert all(map(torch.equal, with_gradients(compiled, *inputs), with_gradients(function, *inputs)))
+
+
+def test_a_compiled_checkpoint_drops_the_same_weights_twice(flash_attn):
+    """allenai/OLMo-core#828. With V the identity, O shows the mask."""
+    (q, k, d_out), v = torch.randn(3, 1, 64, 1, 64).half(), torch.eye(64).half()[None, :, None].requires_grad_()
+
+    def layer(v):
+        return flash_attn.flash_attn_func(q, k, v, 0.5) * 1
+
+    out = torch.compile(lambda v: checkpoint(layer, v, use_reentrant=False), backend="aot_eager", fullgraph=True)(v)
+    got, want = torch.autograd.grad(out, v, d_out)[0][0, :, 0], out[0, :, 0].double().T @ d_out[0, :, 0].double()
+    assert (got - want).norm() <= 4e-3 * want.norm()
+    assert torch.library.custom_op.__module__.startswith("torch.")
 
 
 def test_a_compiled_step_appends_to_its_cache(flash_attn):
