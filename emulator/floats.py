@@ -100,11 +100,18 @@ def fma(a: Array, b: Array, c: Array) -> Array:
 
 
 def fma32(a: Array, b: Array, c: Array) -> Array:
-    """`fma` for f32. Double rounding through float64 is wrong only at a tie, so only ties take the slow path."""
+    """`fma` for f32. Double rounding through float64 is wrong only at a tie, so only ties take the slow path.
+
+    Factors of 12 bits, such as widened bf16, have a product of 24. A sum of two such numbers may be rounded twice.
+    """
     product, addend = np.multiply(a, b, dtype=np.float64), wide(c)
     total: Array = product + addend
-    inexact = (total - product != addend) | (total - addend != product)
-    if np.count_nonzero(inexact) and np.count_nonzero(inexact & (total.view(np.int64) << 36 == 0)):
+    if not np.bitwise_or.reduce(a.view(np.uint32) | b.view(np.uint32), None) & 0xFFF:
+        return total
+    may_tie = total.view(np.int64) << 36 == 0
+    if not np.count_nonzero(may_tie):
+        return total
+    if np.count_nonzero(((total - product != addend) | (total - addend != product)) & may_tie & np.isfinite(total)):
         return sum_to_odd(product, addend)
     return total
 

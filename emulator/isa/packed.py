@@ -103,9 +103,11 @@ def _dot_of_halves(i: Instruction, kind: str, factors: str) -> Step:
         readers.append(with_sign(addend, kind, absolute=False, negative=negated))
         return combine(result(i, kind, result_half), lambda a, b, c, d, e: a * b + c * d + e, readers)
 
+    exact = values.astype(np.float32) if factors == "f16" else values  # the narrowest that holds every product
+
     def function(a: Array, b: Array, c: Array) -> Array:
-        x, y = values.take(a.view(np.uint16)), values.take(b.view(np.uint16))
-        total: Array = x[:, ::2] * y[:, ::2] + x[:, 1::2] * y[:, 1::2] + c
+        products = exact.take(a.view(np.uint16)) * exact.take(b.view(np.uint16))
+        total: Array = np.add(products[:, ::2], products[:, 1::2], dtype=np.float64) + c
         return total
 
     readers = [_words(i, 1, factors), _words(i, 2, factors), mapped(addend, wide) if kind == "bf16" else addend]

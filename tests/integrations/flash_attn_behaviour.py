@@ -56,7 +56,10 @@ class TrainingBehaviour(Tensors):
             assert_forward(outs[i, :, 0], lse[i], reference(q[i], k[i], v[i], slopes[i], **options))
             want = gradients(dout[i], q[i], k[i], v[i], slopes[i], **options)
             assert_gradients((outs[i, :, 2], *dkv[i].unbind(1)), want)
-        sums = torch.nn.functional.pad((dout.float() * out).sum(-1).transpose(1, 2), (0, 116))
+        exact = torch.stack([reference(q[i], k[i], v[i], slopes[i], **options)[0] for i in range(2)])
+        over_few_keys = keys == 7 or "window_size_left" in options  # where O is taken before its rounding
+        sums = (dout.double() * (exact if over_few_keys else out)).sum(-1).transpose(1, 2).float()
+        sums = torch.nn.functional.pad(sums, (0, 116))
         torch.testing.assert_close(softmax_d, sums, rtol=1e-4, atol=1e-4)
 
     def test_a_gradient_need_not_be_aligned_like_its_input(self):
@@ -107,10 +110,11 @@ class TrainingBehaviour(Tensors):
         sums = torch.zeros(4, 17 + 3 * 128, device=self.where)
         for i in (0, 2):
             rows, keys = slice(*q_starts[i : i + 2]), slice(*kv_starts[i : i + 2])
-            assert_forward(out[rows], lse[:, rows], reference(q[rows], k[keys], v[keys], slopes[i], **options))
+            exact = reference(q[rows], k[keys], v[keys], slopes[i], **options)
+            assert_forward(out[rows], lse[:, rows], exact)
             want = gradients(dout[rows], q[rows], k[keys], v[keys], slopes[i], **options)
             assert_gradients((dq[rows], *dkv[keys].unbind(1)), want)
-            sums[:, 128 * i :][:, rows] = (dout.float() * out).sum(-1).T[:, rows]
+            sums[:, 128 * i :][:, rows] = (dout[rows] * exact[0]).sum(-1).T
         assert not any(each.any() for each in (out[14:], dq[14:], dkv[9:12], dkv[16:]))
         assert lse[:, 14:].isneginf().all() and lse.is_contiguous()
         torch.testing.assert_close(softmax_d, sums, rtol=1e-4, atol=1e-4)

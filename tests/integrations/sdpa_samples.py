@@ -7,7 +7,6 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gfxforge.golden.reference.backward import attention_backward
 from gfxforge.golden.reference.compare import GRADIENT_LIMITS, gradient_error
-from gfxforge.golden.reference.dense import attention
 from gfxforge.ops import dropout_mask
 from gfxforge.ops.torch_ops import draw_seed
 from gfxforge.runtime.arrays import host_array, type_name
@@ -54,17 +53,11 @@ def on_host(tensor):
     return host_array(as_batch(tensor).detach().cpu())
 
 
-def reference_gradients(d_out, q, k, v, seed, is_causal, dropout_p, attn_mask=None, stored=None):
-    """These softmaxes saturate, so that the rounding of the `stored` output outweighs dQ and dK in some heads.
-
-    The backward pass reads it in d_out · out, where a change is the same as a gradient of the LSE.
-    """
+def reference_gradients(d_out, q, k, v, seed, is_causal, dropout_p, attn_mask=None):
     inputs = [on_host(each) for each in (q.expand_as(d_out), k, v)]
     options = {"causal": "top_left" if is_causal else None, "dropout": dropout_p, "seed": seed}
     options["mask"] = None if attn_mask is None else on_host(attn_mask)
-    rounding = 0.0 if stored is None else on_host(stored.double()) - attention(*inputs, **options).out
-    d_lse = -(on_host(d_out.double()) * rounding).sum(-1, keepdims=True)
-    want = attention_backward(on_host(d_out), *inputs, d_lse=d_lse, **options)
+    want = attention_backward(on_host(d_out), *inputs, **options)
     return want.view(lambda name, each: each.sum(0, keepdims=True) if name == "dq" and q.ndim < k.ndim else each)
 
 
@@ -122,7 +115,7 @@ class TorchsSamples:
                 out = sdpa(*inputs, **options)
                 got = torch.autograd.grad(out, inputs, d_out := judge.normal(*out.shape, dtype=dtype))
             torch.manual_seed(index)
-            want = reference_gradients(d_out, *inputs, int(draw_seed(out)), **options, stored=out)
+            want = reference_gradients(d_out, *inputs, int(draw_seed(out)), **options)
             for name, each in zip(("dq", "dk", "dv"), got, strict=True):
                 miss = gradient_error(on_host(each), want, name)
                 assert miss.error <= GRADIENT_LIMITS[type_name(dtype)], (index, name, miss)
