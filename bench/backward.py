@@ -103,6 +103,7 @@ def train_once(case: Training, device: Device, place: torch.device) -> tuple[Seq
 def peak_bytes(case: Training, device: Device) -> int:
     """By torch's allocator, which gives out our workspaces too."""
     place = torch.device("cuda", int(device.name.partition(":")[2]))
+    torch.cuda.init()  # its statistics do not start it
     before = torch.cuda.memory_allocated(place)
     torch.cuda.reset_peak_memory_stats(place)
     tensors, gradients = train_once(case, device, place)

@@ -1,7 +1,7 @@
 """`softmax_d`, which flash-attn's backward pass also returns: rowsum(dO ∘ O) times the share that dropout keeps.
 
-It is taken from the dQ kernel's statistics, which are [batch, KV head, token × the head ratio]. Over a few keys, O is the
-output before its rounding.
+It is taken from the dQ kernel's statistics, which are [batch, KV head, token × the head ratio].
+Over a few keys, O is the output before its rounding.
 """
 
 import torch

@@ -42,13 +42,19 @@ def jagged(*qkv):
     return sdpa(*(x.transpose(1, 2) for x in rows), dropout_p=0.5).values()
 
 
+def without_cudnn(*qkv, **options):
+    """In torch 2.11, a call that cuDNN has refused crashes the process the second time, with or without us."""
+    with sdpa_kernel(SDPBackend.MATH):
+        return sdpa(*qkv, **options)
+
+
 def scores(q, k):
     return q[0, 0, :, : k.shape[2]].contiguous()
 
 
 RESULTS_OF_TORCH = {
     "float32": lambda q, k, v: sdpa(q.float(), k.float(), v.float()),
-    "dropping everything": lambda q, k, v: sdpa(q, k, v, dropout_p=1.0),
+    "dropping everything": partial(without_cudnn, dropout_p=1.0),
     "wide heads": lambda q, k, v: sdpa(q, k, v.repeat(1, 1, 1, 9)),
     "no keys": lambda q, k, v: sdpa(q, k[:, :, :0], v[:, :, :0]),
     "a dual mask": lambda q, k, v: tangent_of(q, k, v, scores(q, k)),
@@ -80,7 +86,7 @@ ODD_CALLS = {
     "enable_gqa without heads": lambda q, k, v: sdpa(q[0, 0], k[0, 0], v[0, 0], enable_gqa=True),
     "enable_gqa with fewer query heads": lambda q, k, v: sdpa(q[:, :1], k, v, enable_gqa=True),
     "a scale that is not a number": lambda q, k, v: sdpa(q, k, v, scale=float("nan")),
-    "a negative dropout_p": lambda q, k, v: sdpa(q, k, v, dropout_p=-0.5),
+    "a negative dropout_p": partial(without_cudnn, dropout_p=-0.5),
     "sparse": lambda q, k, v: sdpa(q[0, 0].to_sparse(), k[0, 0], v[0, 0]),
 }
 

@@ -11,7 +11,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from gfxforge import ops
 from tests.integrations.sdpa_judge import enabled, sdpa
-from tests.ops.autograd_behaviour import by_backward, compiled, saving_our_op
+from tests.ops.autograd_behaviour import (
+    DROPOUT,
+    assert_compiled_checkpoint_keeps_its_mask,
+    by_backward,
+    compiled,
+    saving_our_op,
+)
 from tests.ops.torch_gradients import assert_close, assert_gradients, assert_same_bits, gradients
 
 STEP = 3  # launches: the forward pass, dQ, and dK with dV
@@ -92,24 +98,21 @@ class TrainingBehaviour:
             (lambda f: counted(partial(checkpoint, f, use_reentrant=False)), STEP + 1),
             (compiled, STEP),
             (partial(compiled, backend="eager"), STEP),
-            (lambda f: compiled(lambda *qkv: checkpoint(f, *qkv, use_reentrant=False)), STEP + 1),
         ],
-        ids=[
-            "eager",
-            "reentrant",
-            "not reentrant",
-            "selective",
-            "mode",
-            "compiled",
-            "Dynamo alone",
-            "compiled checkpoint",
-        ],
+        ids=["eager", "reentrant", "not reentrant", "selective", "mode", "compiled", "Dynamo alone"],
     )
     @pytest.mark.parametrize("dropout", [0.0, 0.25])
     def test_a_step_is_that_of_the_direct_call(self, judge, wrap, launches, dropout):
         want = by_backward(partial(ops.scaled_dot_product_attention, dropout_p=dropout), judge.qkv())
         with enabled(), judge.launching(launches):
             assert_same_bits(by_backward(wrap(lambda *qkv: sdpa(*qkv, dropout_p=dropout)), judge.qkv()), want)
+
+    def test_a_compiled_checkpoint(self, judge):
+        want = by_backward(ops.scaled_dot_product_attention, judge.qkv())
+        with enabled(), judge.launching(2 * (STEP + 1)):
+            run = compiled(lambda *qkv: checkpoint(sdpa, *qkv, use_reentrant=False))
+            assert_same_bits(by_backward(run, judge.qkv()), want)
+            assert_compiled_checkpoint_keeps_its_mask(partial(sdpa, dropout_p=DROPOUT), judge.place)
 
     @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
     def test_a_compiled_call_draws_a_new_seed_each_time(self, judge, mode):

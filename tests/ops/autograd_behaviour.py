@@ -69,6 +69,15 @@ def by_backward(function, inputs):
     return [each.grad for each in leaves]
 
 
+def assert_compiled_checkpoint_keeps_its_mask(layer, place):
+    """On a GPU, torch gives a recomputed draw a generator of its own. With V the identity, O shows the mask."""
+    run = compiled(lambda *inputs: checkpoint(layer, *inputs, use_reentrant=False))
+    (q, k, d_out), v = normal(3, 1, 1, 64, 64, place=place), torch.eye(64, device=place).half()[None, None]
+    weights = run(q, k, v.requires_grad_())
+    assert 0.2 < (weights == 0).float().mean() < 0.3
+    assert_close(torch.autograd.grad(weights, v, d_out), [weights.double().mT @ d_out.double()], v.dtype)
+
+
 def saving_our_op():
     def policy(context, op, *args, **kwargs):
         is_ours = op is torch.ops.gfxforge.attention.default
@@ -163,13 +172,7 @@ class AutogradBehaviour:
             assert_same_bits(seeded(one_graph, with_tables(place), seed), seeded(layer, with_tables(place), seed))
 
     def test_a_compiled_checkpoint_drops_the_same_weights_twice(self, device, place):
-        """On a GPU, torch gives a recomputed draw a generator of its own. With V the identity, O shows the mask."""
-        layer = partial(ops.attention, dropout=DROPOUT, device=device)
-        run = compiled(lambda *inputs: checkpoint(layer, *inputs, use_reentrant=False))
-        (q, k, d_out), v = normal(3, 1, 1, 64, 64, place=place), torch.eye(64, device=place).half()[None, None]
-        weights = run(q, k, v.requires_grad_())
-        assert 0.2 < (weights == 0).float().mean() < 0.3
-        assert_close(torch.autograd.grad(weights, v, d_out), [weights.double().mT @ d_out.double()], v.dtype)
+        assert_compiled_checkpoint_keeps_its_mask(partial(ops.attention, dropout=DROPOUT, device=device), place)
 
     @pytest.mark.parametrize("strict", [False, True])
     def test_an_exported_program_trains(self, device, place, strict):
