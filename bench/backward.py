@@ -1,4 +1,4 @@
-"""The backward pass on torch's tensors: its time beside PyTorch's flash back end, and its peak memory."""
+"""The backward pass on torch's tensors: its time beside PyTorch's flash and cuDNN back ends, and its peak memory."""
 
 import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -68,25 +68,37 @@ def flash_backward(case: Training, tensors: Sequence[Tensor]) -> Callable[[], Se
     return partial(torch.ops.aten._scaled_dot_product_flash_attention_backward, *arguments)
 
 
+def cudnn_backward(case: Training, tensors: Sequence[Tensor]) -> Callable[[], Sequence[Tensor]] | None:
+    d_out, q, k, v = tensors
+    try:
+        saved = torch.ops.aten._scaled_dot_product_cudnn_attention(q, k, v, None, True, 0.0, case.causal)
+    except RuntimeError:
+        return None
+    arguments = d_out, q, k, v, *saved[:2], *saved[6:8], None, *saved[2:6], 0.0, case.causal
+    return partial(torch.ops.aten._scaled_dot_product_cudnn_attention_backward, *arguments)
+
+
 def time_rows(
     cases: Iterable[Training],
     device: Device,
     place: torch.device,
     timer: Timer,
 ) -> Iterator[dict[str, object]]:
-    """One for each case, then the geometric means of those that the peer runs. `speed` is ours over the peer's."""
+    """One for each case, then the geometric means of those that the peer runs. `speed` is ours over flash's."""
     pairs = []
     for case in cases:
         tensors = inputs(case, place)
         exact, times = exact_gradients(case, tensors), {}
-        for who, call in (("gfxforge", our_backward(case, tensors, device)), ("flash", flash_backward(case, tensors))):
+        peers = {"flash": flash_backward(case, tensors), "cudnn": cudnn_backward(case, tensors)}
+        for who, call in {"gfxforge": our_backward(case, tensors, device), **peers}.items():
             if call:
                 require_right(who, case, call(), exact)
                 times[who] = timer(call)
         ours, peer = times["gfxforge"], times.get("flash")
         pairs += [(ours, peer)] if peer else []
         speed = peer and peer / ours
-        yield {"case": str(case), "ours": ours, "peer": peer, "tflops": case.flops / ours / 1e6, "speed": speed}
+        row = {"case": str(case), "ours": ours, "peer": peer, "cudnn": times.get("cudnn")}
+        yield row | {"tflops": case.flops / ours / 1e6, "speed": speed}
     if pairs:
         ours, peer = (statistics.geometric_mean(column) for column in zip(*pairs, strict=True))
         yield {"case": f"backward, geometric mean of {len(pairs)}", "ours": ours, "peer": peer, "speed": peer / ours}
