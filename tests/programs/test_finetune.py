@@ -1,6 +1,6 @@
 """The LoRA example, which exits with an error unless its losses fall and follow eager attention's."""
 
-# needs: integrations network objects
+# needs: integrations models network objects
 
 import re
 import runpy
