@@ -86,7 +86,7 @@ def _of_catalogue(
 ) -> "tuple[dict[str, int], Sequence[Estimate]]":
     from ..bench.calls import launches_of, sizes_of
     from ..hardware.arch import get_arch
-    from ..hardware.cards import get_card
+    from ..hardware.cards import card_named, get_card
     from ..kernels.spec import Spec
     from .specs import any_spec
 
@@ -97,7 +97,7 @@ def _of_catalogue(
         raise ValueError(f"{spec.name} has no typical call; give its object and a launch file")
     if arch is None:
         raise ValueError(f"give the architecture for {spec.name}, as in --arch gfx942")
-    chosen = get_card(target := get_arch(arch), card)
+    chosen = get_card(target := get_arch(arch), card or card_named(arch))
     return sizes_of(spec, **given), [launch.simulate(chosen) for launch in launches_of(spec, target, **given)]
 
 
@@ -105,7 +105,7 @@ def _of_object(file: Path, launch_file: Path, arch: str | None, card: str | None
     from ..emulator.faults import MismatchError
     from ..golden.ptx.launch import read_launch_file
     from ..hardware.arch import get_arch
-    from ..hardware.cards import get_card
+    from ..hardware.cards import card_named, get_card
     from ..runtime import open_device
     from ..timing import simulate
     from ..toolchain.code_object import CodeObject
@@ -114,7 +114,7 @@ def _of_object(file: Path, launch_file: Path, arch: str | None, card: str | None
     if arch is not None and get_arch(arch).name != code.arch:
         raise ValueError(f"{file} is for {code.arch}, not {get_arch(arch)}")
     device = open_device(f"emulator:{code.arch}")
-    chosen, module = get_card(device.arch, card), device.load(code.data)
+    chosen, module = get_card(device.arch, card or card_named(arch)), device.load(code.data)
     arrays, launches = read_launch_file(launch_file, free_zeros=True)
     estimates = []
     for launch in launches:

@@ -1,22 +1,25 @@
 """Compiles LLVM IR to a linked code object, or to PTX for an NVIDIA GPU."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Literal
-
-import llvmlite.binding as llvm
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from ..hardware.arch import Arch
+from ..toolchain import locked_llvmlite
 from ..toolchain.forking import delaying_fork, slow_cached_property
 from .isolation import isolated
 from .targets.base import Target
 from .targets.gfx1250 import HazardError
 from .targets.lookup import target_for
 
+if TYPE_CHECKING:
+    from .codegen import Module
+
 __all__ = ["Compiled", "HazardError", "Optimise", "compile_ir", "require_wave_size"]
 
 # "lightly" is for IR that is already in its final shape, but for variables kept in memory and unused values.
 Optimise = bool | Literal["lightly"]
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -27,36 +30,23 @@ class _Job:
     optimise: Optimise
     features: str
 
-    def machine(self) -> llvm.TargetMachine:
-        own = self.target.features(self.wave_size)
-        features = f"{own},{self.features}" if self.features else own
-        return _llvm_target(self.target.triple).create_target_machine(
-            self.target.processor, features, opt=3, reloc="pic", codemodel="small"
-        )
+    def module(self) -> "Module":
+        from .codegen import Module  # imports llvmlite, which in the caller's process may be another version
 
-    def module(self, machine: llvm.TargetMachine) -> llvm.ModuleRef:
-        # The header shares the first line, so that errors keep the caller's line numbers.
-        header = f'target datalayout = "{machine.target_data}" target triple = "{machine.triple}" '
-        text = f"{header}{self.ir}\n{self.target.module_flags}"
-        try:
-            # A context of its own keeps one module's type names from renaming the next one's.
-            module = llvm.parse_assembly(text, llvm.create_context())
-            module.verify()
-        except RuntimeError as error:
-            raise ValueError(f"invalid LLVM IR: {error}") from None
-        if self.optimise:
-            builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-            passes = _light_passes() if self.optimise == "lightly" else builder.getModulePassManager()
-            passes.run(module, builder)
-        return module
+        features = ",".join(filter(None, (self.target.features(self.wave_size), self.features)))
+        return Module(self.ir, self.target, features, self.optimise)
+
+    def emit_ir(self) -> str:
+        return str(self.module())
 
     def emit_assembly(self) -> str:
-        machine = self.machine()
-        return str(machine.emit_assembly(self.module(machine)))
+        return self.module().assembly()
 
     def emit_object(self) -> bytes:
-        machine = self.machine()
-        return bytes(machine.emit_object(self.module(machine)))
+        return self.module().object()
+
+    def assembly(self) -> str:
+        return self.target.assembly(self)
 
     def binary(self) -> bytes:
         return self.target.binary(self)
@@ -72,11 +62,11 @@ class Compiled:
     @slow_cached_property
     def llvm(self) -> str:
         """The IR that code generation was given."""
-        return str(self._job.module(self._job.machine()))
+        return _run(self._job.emit_ir)
 
     @slow_cached_property
     def asm(self) -> str:
-        return self._job.target.assembly(self._job)
+        return _run(self._job.assembly)
 
 
 @delaying_fork()
@@ -95,7 +85,7 @@ def compile_ir(
     cannot select, so callers check capabilities first. With `isolate`, that is a ValueError instead.
     """
     job = _Job(ir, target_for(arch), require_wave_size(arch, wave_size), optimise, features)
-    return Compiled(isolated(job.binary) if isolate else job.binary(), job)
+    return Compiled(_run(job.binary, isolate), job)
 
 
 def require_wave_size(arch: Arch, wave_size: int | None) -> int:
@@ -106,15 +96,6 @@ def require_wave_size(arch: Arch, wave_size: int | None) -> int:
     return wave_size or arch.wave_size
 
 
-def _light_passes() -> llvm.ModulePassManager:
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_aggressive_dce_pass()
-    return passes
-
-
-@cache
-def _llvm_target(triple: str) -> llvm.Target:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(triple)
+def _run(work: Callable[[], _T], isolate: bool = False) -> _T:
+    """A process can hold one llvmlite, so beside another version the locked one gets a process of its own."""
+    return isolated(work) if isolate or not locked_llvmlite.is_importable() else work()

@@ -1,4 +1,4 @@
-"""Runs LLVM in a spawned process, since it ends the process on a fatal error."""
+"""Runs LLVM in a spawned process, since it ends the process on a fatal error. That process has the locked llvmlite."""
 
 import atexit
 import os
@@ -10,33 +10,38 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
+from ..toolchain import locked_llvmlite
 from ..toolchain.forking import delaying_fork
 from ..toolchain.host import on_fork
+
+_T = TypeVar("_T")
 
 
 class _Child:
     """Does one piece of work at a time. It is kept, since starting it costs more than most compilations."""
 
     def __init__(self) -> None:
+        path = sys.path if locked_llvmlite.is_importable() else [str(locked_llvmlite.private_site()), *sys.path]
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"],
             # It needs no BLAS, whose threads take long to start on a large machine.
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "OMP_NUM_THREADS": "1"},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, path)), "OMP_NUM_THREADS": "1"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
         )
 
-    def run(self, work: Callable[[], bytes]) -> bytes | Exception:
+    def run(self, work: Callable[[], _T]) -> _T | Exception:
         assert self.process.stdin
         assert self.process.stdout
         start = self._log.tell()
         try:
             self.process.stdin.write(pickle.dumps((work, dict(os.environ), Path.cwd())))
             self.process.stdin.flush()
-            outcome: bytes | Exception = pickle.load(self.process.stdout)
+            outcome: _T | Exception = pickle.load(self.process.stdout)
         except (BrokenPipeError, EOFError, pickle.UnpicklingError):
             words = os.pread(self._log.fileno(), 500, start).decode(errors="replace").strip()
             raise ValueError(f"LLVM failed: {words or 'it crashed'}") from None
@@ -53,7 +58,7 @@ _idle: list[_Child] = []
 
 
 @delaying_fork()
-def isolated(work: Callable[[], bytes]) -> bytes:
+def isolated(work: Callable[[], _T]) -> _T:
     """`work()`, or a ValueError with LLVM's last output. `work` must pickle."""
     child = _take()
     try:

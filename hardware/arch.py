@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Literal
 
 from .literals import read_literals
+from .products import arch_of_product
 
 _TABLE = read_literals(Path(__file__).with_name("architectures.bzl"))
 
@@ -101,13 +102,13 @@ def bare_name(name: str) -> str:
 
 
 def get_arch(name: str | Arch) -> Arch:
-    """The AMD architecture of that name, in any letter case and with any feature suffixes."""
+    """The AMD architecture of that name or of that card, in any letter case and with any feature suffixes."""
     if isinstance(name, Arch):
         return name
     try:
-        return ARCHITECTURES[bare_name(name)]
+        return ARCHITECTURES.get(bare_name(name)) or ARCHITECTURES[arch_of_product(name) or ""]
     except KeyError:
-        known = ", ".join(ARCHITECTURES)
+        known = f"{', '.join(ARCHITECTURES)}. A card's name, such as 'RX 6600', will do too"
         raise UnknownArchitectureError(f"unknown architecture {name!r}; the known ones are {known}") from None
 
 

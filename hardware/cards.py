@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .arch import ARCHITECTURES, Arch
+from .products import model_of
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,11 @@ def _source(key: str, arch: Arch, table: dict[str, Any]) -> str:
         return key
     source = table["sources"][key]
     return str(source["name"]) if arch.family in source["families"] else f"assumed, by way of {source['name']}"
+
+
+def card_named(name: str | None) -> Card | None:
+    """The card that was given in place of an architecture, if the simulator knows it."""
+    return next((card for card in cards().values() if name and model_of(card.name) == model_of(name)), None)
 
 
 def get_card(arch: Arch, card: str | Card | None = None) -> Card:

@@ -27,7 +27,8 @@ def append_kv(
 ) -> None:
     """Stores k and v [tokens, Hkv, D] at `slots` (page × page size + row) of the caches. A negative slot is skipped.
 
-    With `positions`, `cos` and `sin`, K is rotated first. An fp8 cache stores value / scale, saturating.
+    So are the rows beyond the last slot. With `positions`, `cos` and `sin`, K is rotated first. An fp8 cache stores
+    value / scale, saturating.
     """
     require_one_of("rope", rope, ("half", "interleaved"))
     tables = plans.Tables(positions, cos, sin, k_scale, v_scale)

@@ -125,11 +125,14 @@ def _flattened(tensor: Tensor, batch: list[int], heads: int) -> Tensor:
     return spread.reshape((math.prod(batch), *shape[-3:]))
 
 
-def enable() -> None:
-    """Routes torch's own `scaled_dot_product_attention` to our kernels wherever they apply."""
+def enable(*, float32_as: object = None) -> None:
+    """Routes torch's own attention to our kernels wherever they apply.
+
+    With `float32_as`, float16 or bfloat16, float32 inputs are rounded to that type. Otherwise torch keeps them.
+    """
     from ..integrations.torch import enable  # imports torch
 
-    enable()
+    enable(float32_as=float32_as)
 
 
 def disable() -> None:

@@ -35,6 +35,10 @@ def open_device(name: str) -> Device:
         return _by_name.setdefault(name, _by_name[canonical])
 
 
+def opened_devices() -> list[Device]:
+    return list(dict.fromkeys(_by_name.copy().values()))
+
+
 def select_device(device: str | Device | None, *tensors: object) -> Device:
     """`device`, else the tensors' GPU, else `$GFXFORGE_DEVICE`, else the best AMD GPU, else the emulator."""
     if device is not None:

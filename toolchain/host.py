@@ -15,6 +15,7 @@ CUDA_LIBRARY = "libcuda.so.1"
 HIP_LIBRARY = "libamdhip64.so"
 VERSIONED_HIP_LIBRARIES = (f"{HIP_LIBRARY}.7", f"{HIP_LIBRARY}.6")
 DEFAULT_ROCM_PATH = "/opt/rocm"
+WHEEL_PLATFORM = "manylinux_2_28_x86_64"
 
 
 def file_lock(path: Path) -> AbstractContextManager[object]:

@@ -7,11 +7,12 @@ import subprocess
 import sys
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from ..hardware.arch import Arch
 from . import conda, host
 from .forking import delaying_fork
+from .listings import Line as Line
+from .listings import stored_listing
 from .storage import cache_dir
 
 TRIPLE = "amdgcn-amd-amdhsa"
@@ -28,14 +29,6 @@ class ToolError(ValueError):
     """An LLVM tool refused its input."""
 
 
-class Line(NamedTuple):
-    """One instruction of a disassembly."""
-
-    address: int
-    text: str
-    encoding: bytes
-
-
 def link(obj: bytes) -> bytes:
     """Links a relocatable object into an hsaco."""
     return _run("linker", "-shared", "--no-undefined", "--threads=1", host.STDIN_PATH, "-o", "-", stdin=obj)
@@ -49,6 +42,8 @@ def assemble(asm: str, arch: Arch, wave_size: int) -> bytes:
 
 def disassemble(hsaco: bytes) -> list[Line]:
     """Every instruction of a code object, in address order."""
+    if lines := stored_listing(hsaco):
+        return lines
     lines = _objdump(hsaco)
     # On gfx1250, an immediate write to MODE also selects the high registers, from bits 12 to 19 of its constant.
     # LLVM relies on that, and its disassembler follows only `s_set_vgpr_msb`, so it is shown one in that place.
@@ -98,7 +93,7 @@ def tools_prefix(*, repair: bool = False) -> Path:
             raise conda.InstallError(
                 f"{error}\nThe LLVM tools are fetched once. Run this again with a network and a writable "
                 "GFXFORGE_CACHE, or set CONDA_CHANNEL_ALIAS to a mirror, or set GFXFORGE_LLVM to a prefix whose bin/ "
-                f"holds {', '.join(_PROGRAMS.values())}. A GPU can do without them: `gfxforge install RELEASE.zip`."
+                f"holds {', '.join(_PROGRAMS.values())}. The wheel's objects can do without them."
             ) from None
     return prefix
 

@@ -135,7 +135,8 @@ def _spec(
         return Scalar(problem.dtype, size, problem.cache, problem.out)
     if refusal := matrix_types(problem):
         raise ValueError(f"the {kernel} kernel cannot take this problem: {refusal}")
-    spec = _finer(problem, arch, _forward(problem, arch, kernel == "decode", tuning), built).resolved(arch, built)
+    spec = _finer(problem, arch, _forward(problem, arch, kernel == "decode", tuning), built)
+    spec = _released_for_training(arch, spec, built).resolved(arch, built)
     return spec if spec.decode or spec.tiling or (built and built(spec, arch)) else _for_short(problem, arch, spec)
 
 
@@ -146,6 +147,15 @@ def _finer(problem: Problem, arch: Arch, spec: Forward, built: BuiltTiling | Non
         return spec
     fine = replace(spec, head_dim=sizes[0], head_dim_v=sizes[1])
     return spec if built and built(spec, arch) and not built(fine, arch) else fine
+
+
+def _released_for_training(arch: Arch, spec: Forward, built: BuiltTiling | None) -> Forward:
+    """Releases hold fewer buckets for training. The next one that they hold needs no compiler."""
+    if not built or not spec.parts.training or built(spec, arch):
+        return spec
+    larger = (sizes for sizes in BUCKETS if sizes[0] >= spec.head_dim and sizes[1] >= spec.head_dim_v)
+    specs = (replace(spec, head_dim=head_dim, head_dim_v=head_dim_v) for head_dim, head_dim_v in larger)
+    return next((each for each in specs if built(each, arch)), spec)
 
 
 def _for_short(problem: Problem, arch: Arch, spec: Forward) -> Forward:
@@ -183,6 +193,8 @@ def _best_kernel(problem: Problem, arch: Arch, built: BuiltTiling | None) -> tup
     others = {}
     if problem.parts == SERVER:
         if refusal := matrix_types(problem) or gate(problem, _forward(problem, arch, False)):
+            if problem.dtype.is_fp8:
+                raise ValueError(f"no kernel can take these fp8 queries: {refusal}")
             return "scalar", {"decode": refusal, "paged": refusal, "scalar": "it takes any layout"}
         others = {"scalar": "it has no tiles, and is far slower"}
     elif refusal := matrix_types(problem):
@@ -195,7 +207,7 @@ def _best_kernel(problem: Problem, arch: Arch, built: BuiltTiling | None) -> tup
     size = f"q_len × the head ratio is {'only ' if rows <= 2 * DECODE_ROWS else ''}{rows} rows"
     if not problem.parts.paged and problem.kv_len <= _SHORTEST_SPLIT:
         return "paged", {"decode": "there are few keys", "paged": "it is the smallest that holds the heads"} | others
-    if built and built(prefill, arch) and not built(decode, arch):
+    if built and built(_released_for_training(arch, prefill, built), arch) and not built(decode, arch):
         return "paged", {"decode": "the installed release lacks it", "paged": "the installed release has it"} | others
     if rows <= 2 * DECODE_ROWS:
         return "decode", {"decode": size, "paged": f"{size}, which would leave most waves idle"} | others

@@ -69,7 +69,7 @@ def append_kv(
         options.require_within("slots", listed[listed >= 0], 0, k_cache.shape[0] * k_cache.shape[1] - 1)
         if (angles := on_host(positions)) is not None:
             rows = cos.shape[0]  # type: ignore[union-attr]  # the plan has refused anything but a tensor
-            options.require_within("positions", angles[listed >= 0], 0, rows - 1)
+            options.require_within("positions", angles[: len(listed)][listed >= 0], 0, rows - 1)
     tensors: dict[str, object] = {"k": k, "v": v, "k_cache": k_cache, "v_cache": v_cache, "slots": slots}
     tensors.update(zip(Tables._fields, map(options.pointer, tables), strict=True))
     launch(tensors)
@@ -107,9 +107,10 @@ def _plan_append(
         raise ValueError("k_scale and v_scale must not be zero: values are divided by them")
     if max(pages * page_size, tokens * heads) > _MOST_SLOTS:
         raise ValueError(f"k_cache may have at most {_MOST_SLOTS} slots, and k as many heads of tokens")
-    slots = options.index_view("slots", named["slots"])
+    slots = options.index_view("slots", named["slots"], "token")
     rotation, angles = _rotation(named["positions"], named["cos"], named["sin"], k)
-    slots.require_shape((tokens,), "k")
+    # vLLM pads the rows for a captured graph, and not the slots.
+    slots.require_shape((min(tokens, *slots.shape),), "k")
     spec = Append(v.dtype([k.dtype(HALVES)]), v_cache.dtype([k_cache.dtype()]))
     packed = AppendArguments.pack(
         **{view.name: _token_strides(view) for view in (k, v)},
@@ -125,7 +126,7 @@ def _plan_append(
         rotation=rotation | {"interleaved": rope == "interleaved"},
     )
     operands = k, v, k_cache, v_cache, slots, k_scale, v_scale, *angles
-    call = Call(Launch.of(spec, device.arch, tokens * heads), {"args": packed})
+    call = Call(Launch.of(spec, device.arch, slots.shape[0] * heads), {"args": packed})
     return Prepared(device, [call], operands), *outputs
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from ...kernels.attention.arguments import LONGEST
 from ...kernels.attention.specs import Forward
 from ...kernels.attention.tiling import LATENT
-from ...kernels.spec import HALVES
 from ...runtime import Device, select_device
 from ...runtime.arrays import Array
 from .. import options
@@ -32,6 +31,7 @@ class Tables(NamedTuple):
     k_descale: Table | None = None
     v_descale: Table | None = None
     output_scale: Table | None = None
+    q_descale: Table | None = None  # last, since exported programs store the others by position
 
 
 _NO_TABLES: tuple[Signature, ...] = (None,) * len(Tables._fields)
@@ -78,6 +78,7 @@ def unified_attention(
             options.table("k_descale", tables.k_descale),
             options.table("v_descale", tables.v_descale),
             options.table("output_scale", tables.output_scale),
+            options.table("q_descale", tables.q_descale),
         )
         described = tuple(map(signature, tables))
         tensors.update(zip(Tables._fields, map(options.pointer, tables), strict=True))
@@ -161,7 +162,6 @@ def _plan(
     table, (sequences,) = options.index_view("block_table", block_table, "sequence", "page"), lengths.shape
     if table.shape[0] < sequences:
         raise ValueError(f"block_table has {table.shape[0]} rows, and seqused_k has {sequences} sequences")
-    q.dtype(HALVES)
     bias = None if given["qq_bias"] is None else View.of("qq_bias", given["qq_bias"], "query", "query")
     if bias and (0 in bias.shape or bias.shape[0] < min(chosen.longest[0], tokens)):
         raise ValueError(f"qq_bias has the shape {bias.shape}, and max_seqlen_q is {chosen.longest[0]}")
@@ -179,6 +179,7 @@ def _plan(
         qq_bias=bias,
         sinks=options.operand("sinks", given["sinks"]),
         slopes=options.operand("alibi_slopes", given["slopes"]),
+        q_descale=options.operand("q_descale", given["q_descale"]),
         k_descale=options.operand("k_descale", given["k_descale"]),
         v_descale=options.operand("v_descale", given["v_descale"]),
         output_scale=options.operand("output_scale", given["output_scale"]),

@@ -1,4 +1,4 @@
-"""The releases that `gfxforge install` has put on this machine."""
+"""The releases that `gfxforge install` has put on this machine, and those that came in the wheel."""
 
 import hashlib
 import warnings
@@ -10,6 +10,8 @@ from ...hardware.arch import Arch, get_arch
 from ...toolchain.storage import data_dir, write_atomically
 from .manifest import Entry
 from .release import DamagedObjectError, Release, ReleaseError
+
+SHIPPED = Path(__file__).with_name("releases")  # only a wheel has it
 
 
 class UnusableReleaseWarning(RuntimeWarning):
@@ -30,9 +32,10 @@ def install(path: Path) -> Release:
 
 
 def installed_releases(arch: Arch) -> Iterator[Release]:
-    """The latest installed first."""
+    """The latest installed first, and the wheel's last."""
     stamps = [(path.stat().st_mtime_ns, path) for path in _folder(arch.name).glob("*.zip") if path.is_file()]
-    for stamp, path in sorted(stamps, reverse=True):
+    shipped = [(0, path)] if (path := SHIPPED / f"{arch.name}.zip").is_file() else []
+    for stamp, path in sorted(stamps, reverse=True) + shipped:
         try:
             yield _open(path, stamp)
         except (ReleaseError, OSError) as error:

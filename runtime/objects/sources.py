@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from ...toolchain.llvm import tools_version
+from ...toolchain.locked_llvmlite import locked_version
 
 _ROOT = Path(__file__).parents[2]
 _SUFFIXES = (".py", ".json", ".ptx")
@@ -19,9 +20,7 @@ def compiler_digest() -> str:
 
 
 def toolchain_versions() -> dict[str, str]:
-    import llvmlite  # the top of the package, which does not load LLVM
-
-    return {"llvmlite": llvmlite.__version__, "lld": tools_version()}
+    return {"llvmlite": locked_version(), "lld": tools_version()}
 
 
 def _files() -> Iterator[tuple[str, Path]]:

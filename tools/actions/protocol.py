@@ -47,4 +47,4 @@ def serve_generator(generate: Callable[[Namespace], Compiled]) -> None:
             compiled.binary if options.emit == "hsaco" else getattr(compiled, options.emit).encode()
         )
 
-    serve(action, modules=["gfxforge.compiler.backend"])
+    serve(action, modules=["gfxforge.compiler.backend", "gfxforge.compiler.codegen"])

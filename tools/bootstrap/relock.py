@@ -54,6 +54,7 @@ def _relock_wheels(upgrade: bool) -> None:
         own = [line for package, line in sorted(lines.items()) if package not in inherited]
         _lock_path(name).write_text("".join(own), encoding="utf-8")
         say(f"{name}: {len(own)} packages")
+    (ROOT / "toolchain/llvmlite.lock").write_text(locks["runtime"]["llvmlite"], encoding="utf-8")
 
 
 def _lock_path(group: str) -> Path:
@@ -62,7 +63,7 @@ def _lock_path(group: str) -> Path:
 
 def _requirements(group: str) -> list[str]:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    return list(project["dependencies"] if group == "runtime" else _GROUPS[group]["requirements"])
+    return [*(project["dependencies"] if group == "runtime" else []), *_GROUPS[group]["requirements"]]
 
 
 def _locked_pins(group: str) -> list[str]:
@@ -80,8 +81,8 @@ def _uv_compile(
     uv = locked_wheels(_lock_path("uv")) / "bin/uv"
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        # PyPI's torch brings gigabytes of CUDA; the CPU build has a pin of its own.
-        inputs = {"wanted": requirements, "constraints": constraints, "pins": previous, "excluded": ["torch"]}
+        # PyPI's torch brings gigabytes of CUDA; the CPU build has a pin of its own. Nothing here runs pip.
+        inputs = {"wanted": requirements, "constraints": constraints, "pins": previous, "excluded": ["torch", "pip"]}
         for file, lines in inputs.items():
             (work / f"{file}.txt").write_text("\n".join(lines), encoding="utf-8")
         target = [*options, "--python-platform=x86_64-manylinux_2_28", "--no-python-downloads"]
