@@ -2,6 +2,8 @@ load("//tools:folders.bzl", "sources")
 load("//tools:python.bzl", "python_package")
 
 exports_files([
+    "LICENSE",
+    "README.md",
     "pyproject.toml",
     "ruff.toml",
 ])

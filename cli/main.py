@@ -23,6 +23,7 @@ COMMANDS = {
     "verify": "Run a release's or an architecture's objects against the reference",
     "mutate": "Break machine code on purpose, and report what verification misses",
     "install": "Install a release zip, so that its kernels need no compiler",
+    "cache": "Show the cache of compiled objects, or clear it",
     "explain": "Say which kernel a problem gets, and why",
     "profile": "Simulate a kernel's time on a card, and show where it goes",
     "tune": "Search tile shapes for an architecture or a device",

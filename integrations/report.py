@@ -57,7 +57,9 @@ def text() -> str:
     theirs = sum(count for _, count in rows) - ours
     lines = [f"gfxforge: served {ours} attention calls and handed {theirs} back to torch, in process {os.getpid()}"]
     for (caller, reason), count in rows:
-        lines.append(f"{count:>9}  served       {caller}" if reason is None else f"{count:>9}  handed back  {caller}: {reason}")
+        lines.append(
+            f"{count:>9}  served       {caller}" if reason is None else f"{count:>9}  handed back  {caller}: {reason}"
+        )
     lines += [f"{device.launches:>9}  launches on  {device}" for device in opened_devices() if device.launches]
     return "\n".join(lines)
 

@@ -1,6 +1,7 @@
 load("//:defs.bzl", "ALL_ARCHS", "release")
 load("//hardware:private/platforms.bzl", "DEFAULT_ARCHS", "SAMPLED_ARCHS")
-load("//tools:folders.bzl", "package_files")
+load("//tools:folders.bzl", "INSTALLED_FOLDERS", "package_files")
+load(":private/wheel.bzl", "wheel")
 
 package(default_visibility = ["//visibility:public"])
 
@@ -46,4 +47,22 @@ filegroup(
         kernels = ["//kernels:samples"],
     )
     for arch in SAMPLED_ARCHS
+]
+
+[
+    wheel(
+        name = name,
+        srcs = [
+            "//:LICENSE",
+            "//:README.md",
+            "//:pyproject.toml",
+        ] + ["//{}:all_files".format(folder) for folder in INSTALLED_FOLDERS],
+        releases = releases,
+        tags = ["manual"],
+        version = module_version(),
+    )
+    for name, releases in {
+        "sample_wheel": ["sample_" + arch for arch in SAMPLED_ARCHS],  # for tests: the real one takes an hour
+        "wheel": ["release_" + arch for arch in ALL_ARCHS],
+    }.items()
 ]

@@ -48,7 +48,7 @@ def write_listings(archive: Path, listings: Mapping[bytes, Sequence[Line]]) -> N
 
 def merge_listings(archive: Path, parts: Iterable[Path]) -> None:
     index: dict[str, str] = {}
-    members = {}
+    members: dict[str, bytes] = {}
     for part in parts:
         with zipfile.ZipFile(part) as opened:
             index |= json.loads(opened.read(_INDEX))
@@ -60,7 +60,9 @@ def _as_text(hsaco: bytes, lines: Sequence[Line]) -> bytes:
     if any(line.address + len(line.encoding) != following.address for line, following in pairwise(lines)):
         raise ValueError("the object's code is not in one piece")
     offset = hsaco.index(b"".join(line.encoding for line in lines))
-    return "".join([f"{lines[0].address} {offset}\n", *(f"{len(line.encoding)} {line.text}\n" for line in lines)]).encode()
+    return "".join(
+        [f"{lines[0].address} {offset}\n", *(f"{len(line.encoding)} {line.text}\n" for line in lines)]
+    ).encode()
 
 
 def _write(archive: Path, index: Mapping[str, str], members: Mapping[str, bytes]) -> None:

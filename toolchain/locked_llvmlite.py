@@ -2,7 +2,6 @@
 
 import csv
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -24,7 +23,7 @@ _LOCKED_PYTHON = "3.11"  # the wheel is pure ctypes, so every Python can import 
 @cache
 def locked_version() -> str:
     """Known without llvmlite being installed."""
-    return re.findall(r"llvmlite==(\S+)", LOCK.read_text(encoding="utf-8"))[0]
+    return LOCK.read_text(encoding="utf-8").split()[0].partition("==")[2]
 
 
 @cache
@@ -72,11 +71,13 @@ def _is_intact(site: Path) -> bool:
 
 def _install(site: Path) -> None:
     """pip knows the user's mirrors, and checks the lock's hash."""
+    for leftover in site.parent.glob(f".{site.name}.*"):  # of a process that was killed
+        shutil.rmtree(leftover, ignore_errors=True)
     with tempfile.TemporaryDirectory(dir=site.parent, prefix=f".{site.name}.") as work:
         wheel = ["--only-binary=:all:", f"--python-version={_LOCKED_PYTHON}", f"--platform={WHEEL_PLATFORM}"]
         options = ["--quiet", "--no-input", "--no-deps", "--require-hashes", "--requirement", str(LOCK), "--dest", work]
         done = subprocess.run(
-            [sys.executable, "-m", "pip", "download", *wheel, *options],
+            [sys.executable, "-P", "-m", "pip", "download", *wheel, *options],
             # These settings are about the environment's own packages.
             env=os.environ | {"PIP_CONSTRAINT": os.devnull, "PIP_REQUIRE_VIRTUALENV": "0"},
             capture_output=True,

@@ -15,6 +15,8 @@ _LAYERS = [
     ["cli"],
 ]
 
+INSTALLED_FOLDERS = [folder for row in _LAYERS for folder in row if folder != "packaging"]
+
 # These use the product from outside, as the root package's public targets do.
 _USERS = ["//:__pkg__", "//examples:__subpackages__", "//tests:__subpackages__", "//tools/actions:__pkg__"]
 

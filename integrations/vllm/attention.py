@@ -158,7 +158,9 @@ class GfxforgeImpl(AttentionImpl):
     ) -> Tensor:
         """All but the cache are [tokens, heads, columns], with rows of padding at the end."""
         if output_scale is not None or output_block_scale is not None:
-            raise ValueError(f"{ATTENTION} does not quantise its output: output_scale and output_block_scale must be None")
+            raise ValueError(
+                f"{ATTENTION} does not quantise its output: output_scale and output_block_scale must be None"
+            )
         if (batch := attn_metadata) is None:  # vLLM is only measuring memory
             return output.zero_()
         tokens, starts = batch.num_actual_tokens, batch.query_start_loc
@@ -196,7 +198,9 @@ class GfxforgeImpl(AttentionImpl):
         report.served(CALLER)
         return output
 
-    def do_kv_cache_update(self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor) -> None:
+    def do_kv_cache_update(
+        self, layer: Any, key: Tensor, value: Tensor, kv_cache: Tensor, slot_mapping: Tensor
+    ) -> None:
         if self.attn_type not in _UNCACHED and kv_cache.numel():
             append_kv(key, value, *self._halves(kv_cache), slot_mapping, k_scale=layer._k_scale, v_scale=layer._v_scale)
 

@@ -93,7 +93,11 @@ class GfxforgeMLAImpl(MLACommonImpl):
     def forward_mqa(
         self, q: Tensor | tuple[Tensor, Tensor], kv_c_and_k_pe_cache: Tensor, attn_metadata: Any, layer: Any
     ) -> tuple[Tensor, None]:
-        q, cache, batch = torch.cat(q, -1) if isinstance(q, tuple) else q, kv_c_and_k_pe_cache[:, :, None], attn_metadata.decode
+        q, cache, batch = (
+            torch.cat(q, -1) if isinstance(q, tuple) else q,
+            kv_c_and_k_pe_cache[:, :, None],
+            attn_metadata.decode,
+        )
         out = unified_attention(
             *(q, cache, cache[..., : self.kv_lora_rank], q.new_empty((*q.shape[:2], self.kv_lora_rank))),
             cu_seqlens_q=batch.query_start_loc,

@@ -7,7 +7,7 @@ import pytest
 from gfxforge.cli.main import main
 from gfxforge.compiler.ir.dtypes import bf16, e4m3, f16
 from gfxforge.hardware.arch import FAMILY_SAMPLES, get_arch, nvidia_arch
-from gfxforge.kernels.attention.config import SERVER, Parts
+from gfxforge.kernels.attention.config import SERVER, TRAINING, Parts
 from gfxforge.kernels.attention.dispatch import choose
 from gfxforge.kernels.attention.problem import Problem
 from gfxforge.kernels.attention.tiling import NoRoomError
@@ -159,3 +159,15 @@ def test_explain(capsys):
         assert capsys.readouterr().out.startswith("paged_mfma")
     assert main(["explain", "--arch", "gfx942", "--heads", "7"]) == 2
     assert "7 heads" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("q_len", [1, 1024])
+@pytest.mark.parametrize("head_dim", [40, 80, 96, 160, 192, 256])
+@pytest.mark.parametrize("dtype", [f16, bf16], ids=str)
+def test_a_release_trains_any_head_up_to_256_with_no_compiler(dtype, head_dim, q_len):
+    def built(spec, arch):
+        return spec.tiling_on(arch) if spec.name in release_names(arch) else None
+
+    arch, sizes = get_arch("gfx1100"), {"head_dim": head_dim, "head_dim_v": head_dim, "q_len": q_len}
+    problem = replace(DENSE, parts=TRAINING, dtype=dtype, cache=dtype, out=dtype, **sizes)
+    assert choose(problem, arch, built=built).spec.name in release_names(arch)

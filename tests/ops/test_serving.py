@@ -74,6 +74,33 @@ def test_vllms_call():
     check(DEVICE, batch, seq_threshold_3D=32, num_par_softmax_segments=16, mm_prefix_range=None, **own)
 
 
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        dict.fromkeys(["rswa_prefix_lens", "rswa_window", "k_scale_cache", "v_scale_cache"])
+        | {"kv_quant_mode": 0, "chunk_lookback": -1, "use_td": False, "mm_prefix_clamp_sliding_window": False},
+        {"q_scales": None, "shuffled_kv_cache": False, "skip_reduce": False},
+    ],
+    ids=["vllm 0.36", "aiter"],
+)
+def test_the_keywords_of_newer_callers(keywords):
+    check(DEVICE, case(), **keywords)
+
+
+def test_vllms_window_with_no_causal_mask_has_two_sides():
+    batch = case(causal=False, window_size=(1, 1))
+    ours = {"window_size": (1, 0), "kv_quant_mode": 0}
+    out = unified_attention(out=batch.out, **batch.arguments | ours, device=DEVICE)
+    assert row_error(out, batch.reference()).error <= LIMITS["float16"]
+
+
+@pytest.mark.parametrize(("arch", "stored", "way"), [("gfx942", e4m3fnuz, "paged"), ("gfx1201", e4m3, "split")])
+def test_fp8_queries_are_descaled(arch, stored, way):
+    batch = case(bf16, cache=stored, sinks=Draws().normal(bf16, 4))
+    batch.arguments |= {"q": (batch.arguments["q"] * 4).astype(stored.numpy), "q_descale": np.float32([0.25])}
+    check(f"emulator:{arch}", batch, **WAYS[way])
+
+
 def test_descales_mean_nothing_to_a_16_bit_cache():
     check(DEVICE, case(k_descale=np.float32([9]), v_descale=3.0))
 
@@ -100,6 +127,17 @@ def test_freed_pages_behind_a_window_are_not_read():
         ({"block_table": [[0, 1, 2]]}, "block_table has 1 rows"),
         ({"q_descale": 1.0}, "q_descale must be None"),
         ({"mm_prefix_range": np.zeros((2, 1, 2))}, "mm_prefix_range must be None"),
+        ({"rswa_window": 4, "rswa_prefix_lens": [1, 1]}, "rswa_window and rswa_prefix_lens must be None"),
+        ({"chunk_lookback": 0}, "chunk_lookback must be -1"),
+        ({"kv_quant_mode": 3}, "kv_quant_mode must be 0 or 1"),
+        ({"k_scale_cache": np.ones((6, 16, 2))}, "k_scale_cache must be None"),
+        ({"v_scale_cache": np.ones((6, 16, 2))}, "v_scale_cache must be None"),
+        ({"q_scales": np.ones((4, 4, 4))}, "q_scales must be None"),
+        ({"shuffled_kv_cache": True}, "shuffled_kv_cache must be False"),
+        ({"skip_reduce": True}, "skip_reduce must be False"),
+        ({"causal": np.array([True, False])}, "causal must be one bool"),
+        ({"causal": [False, False]}, "causal must be one bool"),
+        ({"q": np.zeros((4, 4, 64), e4m3.numpy)}, "no kernel can take these fp8 queries: cache is f16"),
         ({"qq_bias": np.zeros((2, 2), np.float32)}, "qq_bias has the shape"),
         ({"output_scale": 0.0}, "output_scale must not be zero"),
         ({"output_scale": np.zeros(1, np.float32)}, "output_scale must not be zero"),
@@ -180,7 +218,8 @@ NEW, ANGLES = np.ones((3, 2, 8), np.float16), np.ones((4, 4), np.float32)
     ("changes", "message"),
     [
         ({"slots": [0, 1, 8]}, "slots must lie between 0 and 7, but holds 8"),
-        ({"slots": [0, 1]}, "slots must have the shape"),
+        ({"slots": [0, 1, 2, 3]}, "slots must have the shape"),
+        ({"slots": 0}, "slots must have"),
         ({"v": NEW[:2]}, "v must have the shape"),
         ({"k": NEW[..., :4]}, "k_cache must have the shape"),
         ({"positions": [0, 1, 2]}, "RoPE needs all of"),
@@ -197,6 +236,14 @@ def test_a_bad_append_leaves_the_caches_untouched(changes, message):
             **{"k": NEW, "v": NEW, "slots": [0, 1, 2]} | changes, k_cache=caches[0], v_cache=caches[1], device=DEVICE
         )
     assert np.isnan(caches).all()
+
+
+@pytest.mark.parametrize("rope", [{}, {"positions": [0] * 5 + [99] * 3, "cos": ANGLES, "sin": 0 * ANGLES}])
+def test_rows_beyond_the_slots_are_padding(rope):
+    """vllm-project/vllm#13922."""
+    caches, new = np.zeros((2, 2, 4, 2, 8), np.float16), np.arange(1, 9, dtype=np.float16).repeat(16).reshape(8, 2, 8)
+    append_kv(new, new, *caches, [7, 0, 1, 2, 3], **rope, device=DEVICE)
+    assert caches[..., 0, 0].reshape(2, 8).tolist() == [[2, 3, 4, 5, 0, 0, 0, 1]] * 2
 
 
 def test_an_fp8_append_refuses_a_table_with_a_zero_scale():

@@ -1,5 +1,6 @@
 """The disk cache, among many processes and on a bad day."""
 
+import json
 import os
 import signal
 import subprocess
@@ -9,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gfxforge.runtime.objects.cache import CacheWarning, cached
+from gfxforge.cli.main import main
+from gfxforge.runtime.objects.cache import CacheWarning, cached, stored_objects
 from tests.toolchain.full_disk import FULL, disk_full_after
 
 KEY, OBJECT = {"name": "k"}, b"object" * 1000
@@ -130,3 +132,42 @@ def test_so_does_a_cache_that_cannot_be_made(cache):
     cache.touch()
     with pytest.warns(CacheWarning, match="set GFXFORGE_CACHE"):
         assert cached(KEY, lambda: OBJECT) == OBJECT
+
+
+def test_past_the_limit_the_least_recently_used_goes(monkeypatch, cache):
+    monkeypatch.setenv("GFXFORGE_CACHE_MIB", "1")
+    third = bytes(340_000)
+    for age, name in enumerate("abc"):
+        cached({"name": name}, lambda: third)
+        os.utime(stored_objects()[0].path, (age, age))
+    cached({"name": "a"}, not_again)
+    cached({"name": "d"}, lambda: third)
+    assert len(entries(cache)) == 3
+    assert [cached({"name": name}, lambda: b"again") == third for name in "acdb"] == [True, True, True, False]
+
+
+def test_a_limit_of_zero_keeps_nothing(monkeypatch, cache):
+    monkeypatch.setenv("GFXFORGE_CACHE_MIB", "0")
+    assert cached(KEY, lambda: OBJECT) == OBJECT
+    assert not entries(cache)
+
+
+@pytest.mark.parametrize("limit", ["1G", "-1", "nan"])
+def test_a_limit_that_is_no_size_is_refused(monkeypatch, limit):
+    monkeypatch.setenv("GFXFORGE_CACHE_MIB", limit)
+    with pytest.raises(ValueError, match="GFXFORGE_CACHE_MIB is"):
+        cached(KEY, not_again)
+
+
+def test_the_command_shows_the_objects_and_clears_only_them(cache, capsys):
+    def shown(*options):
+        assert main(["cache", "--json", *options]) == 0
+        report = json.loads(capsys.readouterr().out)
+        return report["objects"], report["bytes"], report["removed"], report["other_bytes"]
+
+    assert shown() == (0, 0, 0, 0)
+    cached(KEY, lambda: OBJECT)
+    (cache / "tool").write_bytes(b"12345")
+    assert shown() == (1, len(OBJECT) + 32, 0, 5)
+    assert shown("--clear") == (0, 0, 1, 5)
+    assert entries(cache) == [cache / "tool"]

@@ -52,6 +52,16 @@ python_package(
         "verify_ptx": ":verifier",
         "verify_python": ":verifier",
         "verify_texture": ":verifier",
+        "write_listings": "//runtime",
         "write_manifest": "//runtime",
     }.items()
 ]
+
+locked_python_binary(
+    name = "write_wheel",
+    main = "write_wheel.py",
+    deps = [
+        "//runtime",
+        "@locked//:setuptools",
+    ],
+)
