@@ -91,7 +91,7 @@ def tools_prefix(*, repair: bool = False) -> Path:
             conda.install(LOCK, prefix)
         except OSError as error:
             raise conda.InstallError(
-                f"{error}\nThe LLVM tools are fetched once. Run this again with a network and a writable "
+                f"{error}\n The LLVM tools are fetched once. Run this again with a network and a writable "
                 "GFXFORGE_CACHE, or set CONDA_CHANNEL_ALIAS to a mirror, or set GFXFORGE_LLVM to a prefix whose bin/ "
                 f"holds {', '.join(_PROGRAMS.values())}. The wheel's objects can do without them."
             ) from None

@@ -53,7 +53,7 @@ def private_site() -> Path:
                     _install(site)
         except OSError as error:
             raise InstallError(
-                f"could not install llvmlite {locked_version()}: {error}\nKernels are compiled by that version alone, "
+                f"could not install llvmlite {locked_version()}: {error}\n Kernels are compiled by that version alone, "
                 "and pip fetches it once. Run this again with a network and a writable GFXFORGE_CACHE, or set "
                 "PIP_FIND_LINKS to a folder that holds its wheel for Python 3.11."
             ) from None
