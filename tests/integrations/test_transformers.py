@@ -199,8 +199,15 @@ def test_a_float32_model_is_served_under_autocast():
 def test_float32_runs_eager_attention_and_says_so(warnings):
     assert torch.equal(tiny("gemma2").float()(TOKENS).logits, tiny("gemma2", "eager").float()(TOKENS).logits)
     assert ["no kernel for torch.float32" in each for each in warnings()] == [True]
+
+
+def test_a_direct_call_in_float32_goes_to_torch(warnings):
+    q, k, v = qkv().float()
+    want = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
+    assert all(torch.equal(attention_forward(None, q, k, v, None)[0], want) for _ in range(2))
+    assert len(warnings()) == 1
     with pytest.raises(ValueError, match="float32"):
-        attention_forward(None, *qkv().float(), None)
+        attention_forward(None, q, k, v, None, softcap=1.0)
 
 
 @pytest.mark.parametrize(
