@@ -14,6 +14,7 @@ from ..hardware.detect.rocm_environment import setting
 from ..planner import ResolutionError, TrainingConfig, resolve
 from ..planner.diagnosis import Problem, diagnose
 from ..planner.param_count import parse_params
+from ..planner.programs import Program, installed_programs
 from ..planner.resolution import format_gib
 from .common import AsJson, new_app, print_json, print_lines, print_table
 from .plan import print_plan
@@ -35,7 +36,7 @@ def doctor(
     """Say what this machine has and can do."""
     base_params = parse_params(params)
     machine = survey(sysfs, dev)
-    caps, problems = machine.capabilities, diagnose(machine)
+    caps, problems, programs = machine.capabilities, diagnose(machine), installed_programs()
     plan, plan_error = None, None
     try:
         plan = resolve(TrainingConfig(), caps, base_params=base_params, seq_len=seq_len)
@@ -48,9 +49,11 @@ def doctor(
             {
                 "format_version": REPORT_VERSION,
                 "devices": [_device_fields(gpu) for gpu in machine.gpus],
-                "selected": selected and _device_fields(selected) | {"kernels": _kernels(selected)},
+                "selected": selected
+                and _device_fields(selected) | {"kernels": _kernels(selected), "ready": _is_ready(selected)},
                 "torch": torch and {name: value for name, value in asdict(torch).items() if name != "gpus"},
                 "capabilities": asdict(caps),
+                "programs": [asdict(program) for program in programs],
                 "plan": plan and plan.to_dict(),
                 "plan_error": plan_error,
                 "problems": [asdict(problem) for problem in problems],
@@ -60,6 +63,7 @@ def doctor(
         _print_gpus(machine)
         _print_selected(machine)
         _print_capabilities(machine)
+        _print_programs(programs)
         if plan:
             print_plan(plan, caps)
         else:
@@ -86,6 +90,17 @@ def _kernels(gpu: Gpu) -> list[str]:
     from ..kernels.texture import TEXTURE_NAMES
 
     return [*release_names(arch), *(TEXTURE_NAMES if arch.has("images") else ())]
+
+
+def _is_ready(gpu: Gpu) -> bool:
+    """Whether the wheel or an installed release holds all those kernels."""
+    if (arch := _loadable_arch(gpu)) is None:
+        return False
+    from ..runtime.objects.compatibility import incompatibility
+    from ..runtime.objects.installed import installed_releases
+
+    entries = (entry for release in installed_releases(arch) for entry in release.manifest.entries)
+    return {entry.name for entry in entries if not incompatibility(entry)}.issuperset(_kernels(gpu))
 
 
 def _device_fields(gpu: Gpu) -> dict[str, object]:
@@ -124,7 +139,8 @@ def _print_selected(machine: Machine) -> None:
     if machine.selector:
         print_lines(f"  To make every program use it: export {machine.selector}")
     if arch := _loadable_arch(gpu):
-        print_lines(f"  Release: {_release(gpu)}, for `gfxforge install`. Other kernels compile on first use.")
+        state = "which is installed" if _is_ready(gpu) else "for `gfxforge install`; the wheel has it too"
+        print_lines(f"  Release: {_release(gpu)}, {state}. Other kernels compile on first use.")
         print_lines(f"  Its kernels, which use {arch.atom}:")
         print_lines(*textwrap.wrap(" ".join(_kernels(gpu)), 120, initial_indent=" " * 4, subsequent_indent=" " * 4))
     elif gpu.sm and gpu.sm >= (8, 0):
@@ -156,6 +172,14 @@ def _print_capabilities(machine: Machine) -> None:
         ],
         indent="  ",
     )
+    print_lines("")
+
+
+def _print_programs(programs: list[Program]) -> None:
+    print_lines("Programs, and what to type for each" if programs else "Programs: none found")
+    print_table([(program.name, program.version or "", program.usage) for program in programs], indent="  ")
+    if programs:
+        print_lines("  With GFXFORGE_REPORT=1, each prints at exit how many calls gfxforge served.")
     print_lines("")
 
 

@@ -1,11 +1,14 @@
 """Counts the attention calls that we serve and those that we hand back. `GFXFORGE_REPORT=1` prints them at exit."""
 
+import logging
 import os
 import sys
 import threading
 from collections import Counter
+from collections.abc import Callable
+from functools import wraps
 from multiprocessing.util import Finalize
-from typing import NamedTuple
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from ..runtime.selection import opened_devices
 from ..toolchain.host import on_fork
@@ -13,6 +16,9 @@ from ..toolchain.host import on_fork
 SWITCH = "GFXFORGE_REPORT"
 _SETTINGS = {"": False, "0": False, "false": False, "1": True, "true": True}
 _MOST_ROWS = 100  # a reason may quote a shape
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 class Row(NamedTuple):
@@ -22,6 +28,7 @@ class Row(NamedTuple):
 
 _lock = threading.Lock()
 _counts: Counter[Row] = Counter()
+_inherited: Counter[str] = Counter()  # each device's launches before a fork
 _printer: Finalize | None = None
 
 
@@ -40,9 +47,29 @@ def served(caller: str) -> None:
     _count(Row(caller, None))
 
 
-def handed_back(caller: str, reason: str) -> None:
-    row = Row(caller, reason)
-    _count(row if row in _counts or len(_counts) < _MOST_ROWS else Row(caller, "other reasons"))
+def counting(caller: str) -> Callable[[Callable[_P, _T]], Callable[_P, _T]]:
+    """For a function that serves its call or raises."""
+
+    def decorate(function: Callable[_P, _T]) -> Callable[_P, _T]:
+        @wraps(function)
+        def counted(*arguments: _P.args, **options: _P.kwargs) -> _T:
+            result = function(*arguments, **options)
+            served(caller)
+            return result
+
+        return counted
+
+    return decorate
+
+
+def handed_back(caller: str, reason: str, *, log: bool = False) -> None:
+    """With `log`, each reason is also logged once."""
+    if (row := Row(caller, reason)) not in _counts:
+        if len(_counts) >= _MOST_ROWS:
+            row = Row(caller, "other reasons")
+        elif log:
+            logging.getLogger("gfxforge").warning("gfxforge leaves %s to torch where %s", caller, reason)
+    _count(row)
 
 
 def counts() -> Counter[Row]:
@@ -60,8 +87,12 @@ def text() -> str:
         lines.append(
             f"{count:>9}  served       {caller}" if reason is None else f"{count:>9}  handed back  {caller}: {reason}"
         )
-    lines += [f"{device.launches:>9}  launches on  {device}" for device in opened_devices() if device.launches]
+    lines += [f"{count:>9}  launches on  {device}" for device, count in (_launches() - _inherited).items()]
     return "\n".join(lines)
+
+
+def _launches() -> Counter[str]:
+    return Counter({device.name: device.launches for device in opened_devices()})
 
 
 def _count(row: Row) -> None:
@@ -72,8 +103,8 @@ def _count(row: Row) -> None:
 
 
 def _forget() -> None:
-    global _lock, _printer
-    _lock, _printer = threading.Lock(), None
+    global _lock, _printer, _inherited
+    _lock, _printer, _inherited = threading.Lock(), None, _launches()
     _counts.clear()
 
 

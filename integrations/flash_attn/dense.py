@@ -6,12 +6,14 @@ from ...ops import attention
 from ...ops.plans.backward import Gradients, Saved
 from ...ops.plans.backward_into import backward_into
 from ...ops.plans.dense import Tables
+from .. import report
 from . import checks, lse, results, rng, softmax_d
 from .probabilities import s_dmask
 from .scores import Scores
 
 
 @torch.no_grad()
+@report.counting("flash_attn")
 def fwd(
     q: torch.Tensor,
     k: torch.Tensor,

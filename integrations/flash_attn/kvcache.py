@@ -6,6 +6,7 @@ import torch
 
 from ...kernels.attention.dispatch import MOST_SPLITS
 from ...ops import append_kv, attention, options
+from .. import report
 from . import checks, lse, paged, results
 from .cache import Cache
 from .rotary import Keywords, Rotary
@@ -13,6 +14,7 @@ from .scores import Scores
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]  # flash-attn calls this one outside any custom op
+@report.counting("flash_attn")
 def fwd_kvcache(
     q: torch.Tensor,
     k_cache: torch.Tensor,

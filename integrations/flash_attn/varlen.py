@@ -8,6 +8,7 @@ from ...ops import options, varlen_attention
 from ...ops.plans.backward import Gradients, Saved
 from ...ops.plans.backward_into import backward_into
 from ...ops.plans.dense import Tables
+from .. import report
 from . import checks, lse, paged, results, rng, softmax_d
 from .probabilities import s_dmask
 from .scores import Scores
@@ -15,6 +16,7 @@ from .sequences import covered, lengths, padded
 
 
 @torch.no_grad()
+@report.counting("flash_attn")
 def varlen_fwd(
     q: torch.Tensor,
     k: torch.Tensor,

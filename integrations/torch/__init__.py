@@ -1,4 +1,4 @@
-"""gfxforge behind torch's own `scaled_dot_product_attention`. docs/pytorch.md is the manual."""
+"""gfxforge behind torch's own attention. docs/pytorch.md is the manual."""
 
 from .switch import disable, enable
 

@@ -1,6 +1,5 @@
 """Which calls of `aten::scaled_dot_product_attention` we serve. The others go to torch's own kernel untouched."""
 
-import logging
 import operator
 import os
 from collections.abc import Sequence
@@ -22,6 +21,7 @@ from ...ops.plans.dense import output_strides
 from ...ops.sdpa import leading_axes, scaled_dot_product_attention
 from ...ops.tensors import Layout, contiguous_strides, signature
 from ...runtime import select_device
+from .. import report
 from .second_order import with_torch_in_reserve
 
 OP = torch.ops.aten.scaled_dot_product_attention.default
@@ -32,13 +32,27 @@ GRAPH_VERSION = "gfxforge2"  # in the keys of torch's compile caches: change it 
 _PLAIN_KEYS = ("CPU", "CUDA", "AutogradCPU", "AutogradCUDA", "ADInplaceOrView", "BackendSelect")
 _PLAIN = reduce(operator.or_, (DispatchKeySet(getattr(DispatchKey, key)).raw_repr() for key in _PLAIN_KEYS))
 
-_MOST_REASONS_LOGGED = 100
-_log = logging.getLogger("gfxforge")
-_logged: set[str] = set()
+_CALLER = "scaled_dot_product_attention"
+HALVES = (torch.float16, torch.bfloat16)
+
+float32_as: torch.dtype | None = None  # `enable` sets it
 
 
 def serves_cpu() -> bool:
     return bool(os.environ.get("GFXFORGE_DEVICE"))
+
+
+def require_a_device(query: Tensor) -> None:
+    if not query.is_cuda and not (query.is_cpu and serves_cpu()):
+        unset = " and GFXFORGE_DEVICE is not set" if query.is_cpu else ""
+        raise ValueError(f"the tensors are on {query.device.type}{unset}")
+
+
+def half_for(dtype: torch.dtype) -> torch.dtype:
+    """The type in which we serve such inputs."""
+    if (half := float32_as if dtype == torch.float32 else dtype) is None or half not in HALVES:
+        raise ValueError(f"the inputs are {dtype}")
+    return half
 
 
 def kernel(keys: DispatchKeySet, *arguments: Any, **named: Any) -> Tensor:
@@ -86,33 +100,31 @@ def _route(
             raise ValueError("an input is no plain tensor, or a dispatch mode or a transform is active")
         _require_servable(tensors, dropout_p)
         _require_valid(query, key, value, attn_mask, is_causal, enable_gqa)
-        is_training = needs_gradient(tensors)
+        is_training, half = needs_gradient(tensors), half_for(query.dtype)
+        q, k, v = (query, key, value) if half is query.dtype else (each.to(half) for each in (query, key, value))
         if is_training or dropout_p:
             select_device(None, query)  # while torch can still take the call, and before a seed is drawn
         elif not plain:
-            served: Tensor = _compiled(query, key, value, attn_mask, is_causal, scale, enable_gqa)
-            return served
-        out = _attend(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+            served: Tensor = _compiled(q, k, v, attn_mask, is_causal, scale, enable_gqa)
+            return served.to(query.dtype)
+        out = _attend(q, k, v, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+        out = out if half is query.dtype else out.float()
+        if plain:
+            report.served(_CALLER)
         if plain and is_training and not dropout_p:  # torch could not drop the same weights
             again = partial(_torch_sdpa, is_causal=is_causal, scale=scale, enable_gqa=enable_gqa)
             return with_torch_in_reserve(out, again, tensors)
         return out
     except ValueError as error:  # nothing was launched, so torch can run the call or raise its own error
-        _log_once(str(error))
+        report.handed_back(_CALLER, str(error), log=True)
     except GuardOnDataDependentSymNode:
-        _log_once("a size in a compiled graph depends on data")
+        report.handed_back(_CALLER, "a size in a compiled graph depends on data", log=True)
     return _torch_sdpa(query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)
 
 
 def _torch_sdpa(*arguments: object, **named: object) -> Tensor:
     result: Tensor = OP._op_dk(COMPOSITE, *arguments, **named)
     return result
-
-
-def _log_once(reason: str) -> None:
-    if reason not in _logged and len(_logged) < _MOST_REASONS_LOGGED:
-        _logged.add(reason)
-        _log.warning("gfxforge leaves scaled_dot_product_attention to torch where %s", reason)
 
 
 def _being_compiled(tensors: Sequence[Tensor]) -> bool:
@@ -139,11 +151,8 @@ def _require_servable(tensors: Sequence[Tensor], dropout_p: float) -> None:
     query, _, value, *_ = tensors
     if not 0 <= dropout_p < 1:
         raise ValueError("dropout_p is not at least 0 and less than 1")
-    if not query.is_cuda and not (query.is_cpu and serves_cpu()):
-        unset = " and GFXFORGE_DEVICE is not set" if query.is_cpu else ""
-        raise ValueError(f"the tensors are on {query.device.type}{unset}")
-    if query.dtype not in (torch.float16, torch.bfloat16):
-        raise ValueError(f"the inputs are {query.dtype}")
+    require_a_device(query)
+    half_for(query.dtype)
     if any(each.ndim < 2 or each.numel() == 0 for each in tensors):
         raise ValueError("an input is empty or has fewer than two axes")
     if query.shape[-1] > BUCKETS[-1][0] or value.shape[-1] > BUCKETS[-1][0]:

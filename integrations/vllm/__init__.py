@@ -5,7 +5,7 @@ from enum import Enum
 from functools import cache
 
 ATTENTION, MLA = "GFXFORGE", "GFXFORGE_MLA"
-_OLDEST_VLLM = "0.35"
+OLDEST_VLLM = "0.35"
 
 
 @cache
@@ -18,7 +18,7 @@ def register() -> None:
 
         add, add_prefill = AttentionBackendEnum.register, MLAPrefillBackendEnum.register
     except (ImportError, AttributeError):  # an error here would stop a vLLM that has no use for us
-        logging.getLogger("gfxforge").warning("gfxforge's attention back ends need vLLM %s or later", _OLDEST_VLLM)
+        logging.getLogger("gfxforge").warning("gfxforge's attention back ends need vLLM %s or later", OLDEST_VLLM)
         return
     _make_picklable(add(ATTENTION, f"{__name__}.attention.GfxforgeBackend"))
     _make_picklable(add(MLA, f"{__name__}.mla.GfxforgeMLABackend"))

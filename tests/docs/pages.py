@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 _FENCE = re.compile(r"^(?: *<!--([^\n]*?)-->\n\s*?)?^( *)```(\w*)[^\n]*\n(.*?)^\2```$", re.MULTILINE | re.DOTALL)
-_DIRECTIVE = re.compile(r"(not run|file|exit): *(\S.*)")
+_DIRECTIVE = re.compile(r"(not run|program|file|exit): *(\S.*)")
 _SHELLS = ("sh", "bash", "shell")
 _BAZEL = re.compile(r"^(?:\w+=\S* +)*\S*tools/bazel\b.*", re.MULTILINE)
 
@@ -63,6 +63,11 @@ def read_blocks(page):
         yield Block(page.name, line, language, body, dict([directive.groups()]) if directive else {})
 
 
+def snippets(program):
+    """The blocks that need another program, and so are left to its test. The README's come first."""
+    return [block for page in PAGES for block in read_blocks(page) if block.directives.get("program") == program]
+
+
 def shows(output, expected):
     """Whether `output` is `expected`, in which `...` stands for anything. White space is not compared."""
     pieces = [re.escape("".join(piece.split())) for piece in expected.split("...")]
@@ -85,7 +90,7 @@ def run_page(page, scratch):
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with subprocess.Popen([sys.executable, "-c", _INTERPRETER], cwd=folder, env=env, **pipes) as python:
-        blocks = [block for block in read_blocks(page) if "not run" not in block.directives]
+        blocks = [block for block in read_blocks(page) if not block.directives.keys() & {"not run", "program"}]
         return sum(_run_block(block, folder, env, python) for block in blocks)
 
 

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from gfxforge.compiler import language
-from tests.docs.pages import PAGES, run_page
+from tests.docs.pages import PAGES, ROOT, read_blocks, run_page
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -23,6 +23,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ +(.*)", _prose(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_each_programs_snippets_have_a_test():
+    programs = {block.directives.get("program") for page in PAGES for block in read_blocks(page)} - {None}
+    tests = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    assert programs == set(re.findall(r'snippets\("(\w+)"\)', tests))
 
 
 def test_the_manual_has_every_name_of_the_language():

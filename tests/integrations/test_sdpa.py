@@ -3,6 +3,7 @@
 import logging
 import subprocess
 import sys
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,10 +12,13 @@ from torch._dynamo.utils import counters
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gfxforge import ops
+from gfxforge.integrations import report
+from gfxforge.integrations.torch import multi_head
 from gfxforge.integrations.torch import sdpa as routing
 from gfxforge.runtime import open_device
 from tests.integrations.sdpa_behaviour import EnableBehaviour
 from tests.integrations.sdpa_judge import Judge, assert_right, assert_same, enabled, sdpa
+from tests.integrations.sdpa_layers import LayersBehaviour
 from tests.integrations.sdpa_samples import TorchsSamples
 from tests.integrations.sdpa_training import TrainingBehaviour
 
@@ -27,7 +31,7 @@ def judge(monkeypatch):
     return Judge(open_device(DEVICE), "cpu")
 
 
-class TestOnEmulator(EnableBehaviour, TrainingBehaviour, TorchsSamples):
+class TestOnEmulator(EnableBehaviour, LayersBehaviour, TrainingBehaviour, TorchsSamples):
     pass
 
 
@@ -35,6 +39,7 @@ def state_of_torch():
     return (
         torch.nn.functional.scaled_dot_product_attention,
         torch._C._dispatch_dump_table(routing.OP.name()),
+        torch._C._dispatch_dump_table(multi_head.OP.name()),
         dict(routing.OP.py_kernels),
         torch.compiler.config.cache_key_tag,
     )
@@ -77,7 +82,7 @@ def test_a_refused_enable_changes_nothing(monkeypatch):
 
 
 def test_each_reason_is_logged_once(judge, caplog, monkeypatch):
-    monkeypatch.setattr(routing, "_logged", set())
+    monkeypatch.setattr(report, "_counts", Counter())
     q, k, v = judge.qkv()
     with enabled(), judge.launching(0), caplog.at_level(logging.WARNING, "gfxforge"):
         for _ in range(2):

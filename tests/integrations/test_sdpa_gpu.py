@@ -7,6 +7,7 @@ from gfxforge.ops import scaled_dot_product_attention
 from gfxforge.runtime import open_device
 from tests.integrations.sdpa_behaviour import EnableBehaviour
 from tests.integrations.sdpa_judge import Judge, assert_right, enabled, sdpa
+from tests.integrations.sdpa_layers import LayersBehaviour
 from tests.integrations.sdpa_samples import TorchsSamples
 from tests.integrations.sdpa_training import STEP, TrainingBehaviour
 from tests.ops.autograd_behaviour import by_backward
@@ -20,7 +21,7 @@ def judge():
     return Judge(open_device("cuda:0"), "cuda")
 
 
-class TestOnGpu(EnableBehaviour, TrainingBehaviour, TorchsSamples):
+class TestOnGpu(EnableBehaviour, LayersBehaviour, TrainingBehaviour, TorchsSamples):
     pass
 
 
