@@ -52,3 +52,11 @@ env_directory(
     strip_prefix = "site/",
     variable = "GFXFORGE_TEST_TRITON36",
 )
+
+env_directory(
+    name = "uv",
+    srcs = ["@locked_uv//:site_files"],
+    strip_prefix = "site/",
+    tags = ["programs"],
+    variable = "GFXFORGE_TEST_UV",
+)

@@ -14,9 +14,12 @@ _NETWORK_VARIABLES = [
     "HTTPS_PROXY",
     "HTTP_PROXY",
     "NO_PROXY",
+    "PIP_CERT",
+    "PIP_INDEX_URL",
     "REQUESTS_CA_BUNDLE",
     "SSL_CERT_DIR",
     "SSL_CERT_FILE",
+    "UV_DEFAULT_INDEX",
     "http_proxy",
     "https_proxy",
     "no_proxy",
@@ -53,6 +56,7 @@ _SPECIAL_NEEDS = {
     "slow": {"tags": ["slow"]},
     "sources": {"data": ["//:all_files"]},
     "triton36": {"data": ["//tests:triton36"]},
+    "uv": {"data": ["//tests:uv"]},
 }
 
 def _attributes_for(need):

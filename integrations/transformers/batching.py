@@ -79,7 +79,9 @@ def attend_to_batch(
     caches, lengths = (batch["k_cache"], batch["v_cache"]), key_starts.diff()
     page_size, newest = caches[0].shape[1], (lengths - 1).clamp(min=0).long()
     slots = table.gather(1, newest[:, None] // page_size).flatten().long() * page_size + newest % page_size
-    append_kv(k, v, *caches, slots.where(lengths > 0, -1))  # a captured graph pads the batch with empty sequences
+    slots = slots.where(lengths > 0, -1)  # a captured graph pads the batch with empty sequences
+    for new, cache in zip((k, v), caches, strict=True):  # the two are views of one pool, a page apart
+        append_kv(new, new, cache, cache, slots)
     out = q.new_zeros((*q.shape[:2], v.shape[2]))
     unified_attention(
         *(q, *caches, out),
