@@ -8,7 +8,7 @@ from pathlib import Path
 
 DEVICE = "emulator:gfx1032"
 LAYERS = 30
-LAUNCHES = 5  # in a layer's step: the forward pass; dQ, and dK with dV, each after marking the padding's blocks
+LAUNCHES = 3  # in a layer's step: the forward pass, dQ, and dK with dV
 
 
 def test_smollm2_learns_as_under_eager_attention(capsys, monkeypatch):
