@@ -67,16 +67,13 @@ def estimate_memory(model: ModelShape, config: TrainingConfig, step: Step) -> Me
     adapter_params = sum(count * _adapter_params(config, (linear,)) for linear, count in model.adapted.items())
     whole_layers = 0 if step.checkpointing else model.layers
     layer_inputs = (model.layers - whole_layers) * step.tokens * model.hidden * step.element
-    ours = step.attention == "gfxforge"
-    # Transformers gives us a window as one dense mask, which all the layers share.
-    mask = step.element * step.tokens * step.seq_len if ours and 0 < model.sliding_window <= step.seq_len else 0
-    statistics = ROW_STATISTICS * step.tokens * model.layer.heads if ours else 0
+    statistics = ROW_STATISTICS * step.tokens * model.layer.heads if step.attention == "gfxforge" else 0
 
     def holding(layers: int) -> MemoryEstimate:
         return MemoryEstimate(
             weights=_weights(model, config, step),
             adapter=ADAPTER_COPIES * FLOAT32 * adapter_params,
-            activations=layer_inputs + mask + layers * (attention + mlp),
+            activations=layer_inputs + layers * (attention + mlp),
             scores=layers * scores,
             logits=0,
             workspace=BLAS_WORKSPACE,

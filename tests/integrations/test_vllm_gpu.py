@@ -26,6 +26,7 @@ def plugin():
     base = type("Base", (), {"__init__": lambda self, *_, **fields: vars(self).update(fields)})
     stand_in = mock.MagicMock(**dict.fromkeys(BASES.split(), base))
     stand_in.AttentionType.DECODER, stand_in.current_platform.fp8_dtype = "decoder", lambda: torch.float8_e4m3fn
+    import_module("gfxforge.ops")  # what is first imported below is forgotten afterwards
     with mock.patch.dict(sys.modules, {f"vllm.{name}": stand_in for name in MODULES.split()}):
         return SimpleNamespace(
             **{name: import_module(f"gfxforge.integrations.vllm.{name}") for name in ("attention", "mla")}
@@ -33,7 +34,7 @@ def plugin():
 
 
 def replay(step, q, new, stored, window=None):
-    """Captures `step(batch, slots)` once, and checks its replays. `stored()` gives K and V as [slots, heads, columns]."""
+    """Captures `step` once, and checks its replays. `stored()` gives K and V as [slots, heads, columns]."""
     starts, lengths = (torch.zeros(size, dtype=torch.int32, device="cuda") for size in (SEQUENCES + 1, SEQUENCES))
     table, slots = torch.randperm(SEQUENCES * PAGES).view(SEQUENCES, PAGES).int().cuda(), torch.full((ROWS,), -1).cuda()
     sizes = {"num_actual_tokens": ROWS, "max_query_len": 3, "max_seq_len": PAGE * PAGES, "causal": True}
