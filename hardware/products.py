@@ -8,19 +8,19 @@ import re
 _PRODUCTS = {
     "gfx906": "MI50, MI60, Radeon VII",
     "gfx908": "MI100",
-    "gfx90a": "MI210, MI250, MI250X",
+    "gfx90a": "MI210, MI250, MI250X, MI250X/MI250",
     "gfx942": "MI300A, MI300X, MI308X, MI325X",
     "gfx950": "MI350X, MI355X",
     "gfx1030": "RX 6800, RX 6800 XT, RX 6900 XT, RX 6950 XT, W6800, V620",
-    "gfx1031": "RX 6700, RX 6700 XT, RX 6750 XT, RX 6700M, RX 6800M, RX 6850M XT",
+    "gfx1031": "RX 6700, RX 6700 XT, RX 6750 GRE, RX 6750 XT, RX 6700M, RX 6800M, RX 6850M XT",
     "gfx1032": "RX 6600, RX 6600 XT, RX 6650 XT, RX 6600M, RX 6700S, RX 6800S, W6600",
     "gfx1033": "Steam Deck",
     "gfx1034": "RX 6400, RX 6500 XT",
     "gfx1035": "660M, 680M",
     "gfx1036": "Ryzen 7000",
-    "gfx1100": "RX 7900 GRE, RX 7900 XT, RX 7900 XTX, W7800, W7900",
+    "gfx1100": "RX 7900 GRE, RX 7900 XT, RX 7900 XTX, RX 7900M, W7800, W7900",
     "gfx1101": "RX 7700, RX 7700 XT, RX 7800 XT, W7700, V710",
-    "gfx1102": "RX 7600, RX 7600 XT, RX 7600M, RX 7600M XT, RX 7600S, RX 7700S, W7500, W7600",
+    "gfx1102": "RX 7600, RX 7600 XT, RX 7650 GRE, RX 7600M, RX 7600M XT, RX 7600S, RX 7700S, W7500, W7600",
     "gfx1103": "740M, 760M, 780M",
     "gfx1150": "880M, 890M",
     "gfx1151": "8050S, 8060S",
@@ -32,7 +32,8 @@ _PRODUCTS = {
 }
 
 # What drivers and shops put around a model's number.
-_BRANDING = re.compile(r"\((?:tm|r)\)|[™®]|\b(?:amd|radeon|instinct|ai|pro|graphics|series)\b|\brx|[\s_-]")
+_WORDS = r"amd|radeon|instinct|ai|pro|graphics|series|vf|oam|dual slot|\d{1,3} ?gb"
+_BRANDING = re.compile(rf"\((?:tm|r)\)|[™®]|\b(?:{_WORDS})\b|\brx|[\s_-]")
 
 
 def model_of(name: str) -> str:

@@ -61,7 +61,7 @@ def vae_attention(theirs: Function, *, keep_float32: bool) -> Function:
 def _split(tensor: Tensor, heads: int) -> Tensor:
     if tensor.ndim != 3 or tensor.shape[2] % heads:
         raise ValueError(f"an input of the shape {tuple(tensor.shape)} does not have {heads} heads")
-    return tensor.unflatten(2, (heads, -1)).transpose(1, 2)
+    return torch.unflatten(tensor, 2, (heads, -1)).transpose(1, 2)
 
 
 def _serve(caller: str, inputs: list[Tensor], mask: Tensor | None, keep_float32: bool) -> Tensor:

@@ -22,7 +22,8 @@ def install() -> None:
     for name in _VAE_FUNCTIONS:  # `vae_attention()` gives one of these to each VAE that is loaded from now on
         setattr(vaes, name, vae_attention(getattr(vaes, name), keep_float32=args.force_fp32 or args.fp32_vae))
     theirs = models.optimized_attention
-    ours = models.wrap_attn(model_attention(theirs, keep_float32=args.force_fp32 or args.fp32_unet))
+    keep_float32 = args.force_fp32 or args.fp32_unet or args.fp32_vae  # Mochi's VAE calls this one
+    ours = models.wrap_attn(model_attention(theirs, keep_float32=keep_float32))
     models.register_attention_function("gfxforge", ours)
     for module in list(sys.modules.values()):  # each model has imported the function by name
         for name in ("optimized_attention", "optimized_attention_masked"):

@@ -61,6 +61,12 @@ def _attend(
         raise ValueError("it is not self-attention over [batch, tokens, embed_dim]")
     if embed_dim % num_head or embed_dim // num_head > BUCKETS[-1][0] or (query.is_nested and mask is not None):
         raise ValueError(f"a head has more than {BUCKETS[-1][0]} columns, or the arguments do not fit")
+    if mask is not None:
+        batch, tokens, _ = query.shape
+        if mask.shape != {0: (tokens, tokens), _KEY_PADDING: (batch, tokens)}.get(
+            mask_type or 0, (batch, num_head, tokens, tokens)
+        ):
+            raise ValueError("the mask does not have the shape of its type")
     select_device(None, query)
 
     # `nn.TransformerEncoder` nests a padded batch.

@@ -21,7 +21,8 @@ _BOOKKEEPING = ("read_index", "write_index", "logits_indices", "logits_processor
 
 def admit_us() -> None:
     try:
-        manager, setup = import_module(_PACKAGE).ContinuousBatchingManager, import_module(f"{_PACKAGE}.initialization")
+        manager = import_module(_PACKAGE).ContinuousBatchingManager
+        setup: Any = import_module(f"{_PACKAGE}.initialization")
         switch, ensure = manager.switch_to_cb_friendly_attn, setup.ensure_block_table_is_available
     except (ImportError, AttributeError):  # an older Transformers, which then refuses us by name
         return
@@ -52,9 +53,10 @@ def take_batch(keywords: MutableMapping[str, Any], layer: Any) -> dict[str, Any]
     batch = {name: keywords.pop(name, None) for name in (*_INPUTS, *_BOOKKEEPING, "sliding_window")}
     if not isinstance(batch["cu_seq_lens_k"], Tensor):
         raise ValueError(f'attn_implementation="{NAME}" needs {type(layer).__name__} to update the paged cache itself')
+    # Not every layer passes its window. This is how the paged cache finds it.
     kinds = getattr(layer.config, "layer_types", None)
-    if batch["sliding_window"] is None and kinds and kinds[layer.layer_idx] == "sliding_attention":
-        batch["sliding_window"] = layer.config.sliding_window
+    if batch["sliding_window"] is None and (kinds is None or kinds[layer.layer_idx] == "sliding_attention"):
+        batch["sliding_window"] = getattr(layer.config, "sliding_window", None)
     return batch
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_map_only
 from transformers.masking_utils import causal_mask_function, eager_mask
 
@@ -24,7 +25,9 @@ _METHODS = "size dim numel stride storage_offset untyped_storage get_device is_f
 _DESCRIBING = (
     *(getattr(Tensor, name).__get__ for name in _PROPERTIES.split()),
     *(getattr(Tensor, name) for name in _METHODS.split()),
+    Tensor.requires_grad.__set__,  # type: ignore[attr-defined]  # a reentrant checkpoint copies it
 )
+_MUTABLE = ("q_offset", "cache_position", "attention_mask")
 
 
 class LazyMask(Tensor):
@@ -46,6 +49,12 @@ class LazyMask(Tensor):
             self.dense = eager_mask(**self.arguments).to(self.device)
         return self.dense
 
+    def is_unwritten(self) -> bool:
+        """As far as torch's version counter knows."""
+        if self.dense is None:
+            return True
+        return not (torch.compiler.is_compiling() or self.dense.is_inference() or self.dense._version)
+
     @classmethod
     def __torch_function__(
         cls,
@@ -58,16 +67,12 @@ class LazyMask(Tensor):
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs or {})
         # `generate`, checkpoints and device maps do these to a mask on its way to the layers.
-        if (
-            func in (Tensor.contiguous, Tensor.detach, Tensor.to)
-            and type(mask := args[0]) is cls
-            and mask.dense is None
-        ):
+        if func in (Tensor.contiguous, Tensor.detach, Tensor.to) and type(mask := args[0]) is cls:
             probe = torch.empty(0, dtype=mask.dtype, device=mask.device)
             moved = func(probe, *args[1:], **kwargs or {})
             if func is not Tensor.to or moved is probe:
                 return mask
-            if moved.dtype == mask.dtype:
+            if moved.dtype == mask.dtype and mask.dense is None:
                 return cls.of(mask.pattern, mask.arguments, moved, mask.shape)
         args, kwargs = tree_map_only(cls, cls.values_as_eager, (args, kwargs or {}))
         return func(*args, **kwargs)
@@ -75,10 +80,11 @@ class LazyMask(Tensor):
 
 def make_mask(**arguments: Any) -> Tensor | None:
     """Takes what Transformers passes to `eager_mask`."""
-    # A static cache advances its position in place, before the first layer's attention.
-    arguments |= {
-        name: arguments[name].clone() for name in ("q_offset", "cache_position") if _is_tensor(arguments, name)
-    }
+    if not torch.compiler.is_dynamo_compiling() and _is_being_traced():
+        traced: Tensor | None = eager_mask(**arguments)
+        return traced
+    # These may change before the mask is read: a static cache advances its position in place.
+    arguments |= {name: arguments[name].clone() for name in _MUTABLE if _is_tensor(arguments, name)}
     if _is_tensor(arguments, "cache_position"):  # older versions describe the queries by this
         positions = arguments["cache_position"]
         queries, q_offset, device = len(positions), positions[0], positions.device
@@ -92,6 +98,11 @@ def make_mask(**arguments: Any) -> Tensor | None:
         return dense
     like = torch.empty(0, dtype=arguments.get("dtype", torch.float32), device=device)
     return LazyMask.of(pattern, arguments, like, (shape[0], 1, *shape[1:]))
+
+
+def _is_being_traced() -> bool:
+    """As by `torch.export`. Such a tracer has no values to read, and cannot hold our subclass."""
+    return any(mode.is_infra_mode() for mode in _get_current_dispatch_mode_stack()) or torch._C._is_tracing()
 
 
 def _kept(arguments: dict[str, Any]) -> Kept | None:

@@ -19,6 +19,9 @@ class Pattern(NamedTuple):
     flags: Tensor | None = None  # [batch, 1, 1, keys], for padding that neither of those can express
     blind: Tensor | None = None  # [batch, 1, queries, 1]: the rows that see no key
 
+    def to(self, device: torch.device) -> "Pattern":
+        return Pattern(self.window, self.diagonal, *(None if each is None else each.to(device) for each in self[2:]))
+
 
 def _may_read(tensor: Tensor) -> bool:
     """Whether the host may wait for its values. It then does so once for a whole forward pass."""
@@ -70,12 +73,12 @@ def _packed(kept: Kept, shape: tuple[int, int, int]) -> Pattern | None:
     ids, (batch, tokens, _) = kept.sequence_ids, shape
     if ids is None or ids.shape != (batch, tokens):
         return None
-    steps = ids.diff()
+    rises, stays = ids[:, 1:] > ids[:, :-1], ids[:, 1:] == ids[:, :-1]
     if _may_read(ids):  # else they must be Transformers' own, which are like this
         positions = torch.arange(tokens, device=ids.device) if kept.positions is None else kept.positions
-        if not ((steps > 0) | ((steps == 0) & (positions.diff() == 1))).all() & (positions >= 0).all():
+        if not (rises | (stays & (positions.diff() == 1))).all() & (positions >= 0).all():
             return None
-    is_first = pad(pad(steps != 0, (1, 0), value=True).flatten(), (0, 1), value=True)
+    is_first = pad(pad(~stays, (1, 0), value=True).flatten(), (0, 1), value=True)
     return Pattern((kept.left, kept.right), starts=is_first.nonzero().flatten())
 
 
@@ -94,14 +97,14 @@ def _padded(pattern: Pattern, flags: Tensor, shift: int | Tensor, queries: int) 
     shapes = key < reached, key < counts, (key >= reached - counts) & (key < reached)
     facts = [((flags & (key < reached)) == each).all() for each in shapes] + [diagonal[0] == 0, blind.any()]
     unpadded, on_the_right, on_the_left, is_prefill, any_blind = torch.stack(facts).tolist()
-    rest = {"flags": None, "blind": blind if any_blind else None}
+    rows = blind if any_blind else None
     if unpadded:
-        return pattern._replace(**rest)
+        return pattern._replace(blind=rows)
     if on_the_right and (is_prefill or pattern.window == (UNBOUNDED, UNBOUNDED)):
-        return Pattern(pattern.window, kv_lens=counts.flatten(), blind=rest["blind"])
+        return Pattern(pattern.window, kv_lens=counts.flatten(), blind=rows)
     if on_the_left and is_prefill and right == 0:
-        rows = torch.arange(batch + 1, device=flags.device) * queries
-        starts = pad(torch.stack([rows[1:] - counts.flatten(), rows[1:]], 1).flatten(), (1, 0))
+        ends = torch.arange(1, batch + 1, device=flags.device)[:, None] * queries
+        starts = pad(torch.cat([ends - counts, ends], 1).flatten(), (1, 0))
         kv_lens = pad(counts, (1, 0)).flatten()  # none for the padding, which then costs nothing
-        return Pattern(pattern.window, kv_lens=kv_lens, starts=starts, blind=rest["blind"])
-    return general._replace(blind=rest["blind"])
+        return Pattern(pattern.window, kv_lens=kv_lens, starts=starts, blind=rows)
+    return general._replace(blind=rows)

@@ -32,6 +32,11 @@ def fp8_type(kv_cache_dtype: str) -> torch.dtype | None:
     return torch.float8_e5m2 if kv_cache_dtype == "fp8_e5m2" else current_platform.fp8_dtype()
 
 
+def q_descale(layer: Any, query: Tensor) -> Tensor | None:
+    """We ask for 16-bit queries, but some models quantise theirs whatever the back end says."""
+    return layer._q_scale if query.itemsize == 1 else None
+
+
 class GfxforgeBackend(AttentionBackend):
     """What it does not claim here, vLLM refuses when the model loads."""
 
@@ -188,7 +193,7 @@ class GfxforgeImpl(AttentionImpl):
                 window_size=self.sliding_window,
                 block_table=batch.block_table,
                 softcap=self.logits_soft_cap,
-                q_descale=None,
+                q_descale=q_descale(layer, query),
                 k_descale=layer._k_scale,
                 v_descale=layer._v_scale,
                 alibi_slopes=self.alibi_slopes,

@@ -19,7 +19,7 @@ from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnu
 from ...ops import append_kv, unified_attention, varlen_attention
 from .. import report
 from . import ATTENTION, MLA
-from .attention import CACHE_TYPES, CALLER, fp8_type
+from .attention import CACHE_TYPES, CALLER, fp8_type, q_descale
 
 
 class GfxforgeMLABackend(MLACommonBackend):
@@ -85,6 +85,7 @@ class GfxforgeMLAImpl(MLACommonImpl):
             raise ValueError(f"{MLA} does not support the attn_type {layer['attn_type']}")
         super().__init__(**layer)
         self.supports_quant_query_input = False
+        self._dtype = torch.get_default_dtype()  # vLLM sets it to the model's while it builds the layers
         # The layer chooses its prefill next. vLLM's own needs flash-attn or AITER, which most Radeons lack.
         config = get_current_vllm_config().attention_config
         config.mla_prefill_backend = config.mla_prefill_backend or MLAPrefillBackendEnum[MLA]
@@ -93,13 +94,11 @@ class GfxforgeMLAImpl(MLACommonImpl):
     def forward_mqa(
         self, q: Tensor | tuple[Tensor, Tensor], kv_c_and_k_pe_cache: Tensor, attn_metadata: Any, layer: Any
     ) -> tuple[Tensor, None]:
-        q, cache, batch = (
-            torch.cat(q, -1) if isinstance(q, tuple) else q,
-            kv_c_and_k_pe_cache[:, :, None],
-            attn_metadata.decode,
-        )
-        out = unified_attention(
-            *(q, cache, cache[..., : self.kv_lora_rank], q.new_empty((*q.shape[:2], self.kv_lora_rank))),
+        q = torch.cat(q, -1) if isinstance(q, tuple) else q
+        cache, batch = kv_c_and_k_pe_cache[:, :, None], attn_metadata.decode
+        out = q.new_empty((*q.shape[:2], self.kv_lora_rank), dtype=q.dtype if q.itemsize > 1 else self._dtype)
+        unified_attention(
+            *(q, cache, cache[..., : self.kv_lora_rank], out),
             cu_seqlens_q=batch.query_start_loc,
             max_seqlen_q=batch.max_query_len,
             seqused_k=batch.seq_lens,
@@ -109,7 +108,7 @@ class GfxforgeMLAImpl(MLACommonImpl):
             window_size=None,
             block_table=batch.block_table,
             softcap=None,
-            q_descale=None,
+            q_descale=q_descale(layer, q),
             k_descale=layer._k_scale,
             v_descale=layer._k_scale.detach(),  # one tensor in two places would miss the quick way to launch
         )

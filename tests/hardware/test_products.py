@@ -18,6 +18,8 @@ from gfxforge.hardware.cards import card_named, cards
         ("Radeon AI PRO R9700", "gfx1201"),
         ("AMD Radeon 780M Graphics", "gfx1103"),
         ("AMD Instinct\N{TRADE MARK SIGN} MI250X", "gfx90a"),
+        ("AMD Instinct MI300X VF", "gfx942"),
+        ("Radeon PRO W7800 48GB", "gfx1100"),
         ("RX 6800", "gfx1030"),
         ("RX 6800M", "gfx1031"),
         ("RX 6800S", "gfx1032"),

@@ -46,11 +46,12 @@ class LayersBehaviour:
         assert "aten::_native_multi_head_attention" in {event.name for event in profile.events()}
         assert (got - want).norm() <= 3e-3 * want.norm()
 
-    def test_the_fast_path_is_torchs_for_weights_and_for_float32(self, judge):
+    def test_the_fast_path_is_torchs_for_float32_weights_and_a_bad_mask(self, judge):
         layer, x = nn.MultiheadAttention(64, 2, batch_first=True).eval().to(judge.place), judge.normal(2, 7, 64)
         with torch.no_grad():
             judge.left_to_torch(self_attention, layer, x.float(), None, None)
             judge.left_to_torch(layer.half(), x, x, x)
+            assert isinstance(judge.left_to_torch(self_attention, layer, x, None, PADDING[:1].to(x.device)), Exception)
 
     @pytest.mark.parametrize("compiled", [False, True])
     @pytest.mark.parametrize("half", ["float16", torch.bfloat16], ids=str)

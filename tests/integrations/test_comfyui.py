@@ -93,7 +93,9 @@ def test_a_vaes_call(comfy, shape, dtype):
     assert_right(*(each.flatten(2).mT.to(half) for each in (out, *qkv)))
 
 
-@pytest.mark.parametrize(("flag", "kept"), [("force_fp32", [MODEL, VAE]), ("fp32_vae", [VAE]), ("fp32_unet", [MODEL])])
+@pytest.mark.parametrize(
+    ("flag", "kept"), [("force_fp32", [MODEL, VAE]), ("fp32_vae", [MODEL, VAE]), ("fp32_unet", [MODEL])]
+)
 def test_float32_that_the_user_asked_for_is_kept(comfy, flag, kept):
     node, qkv = comfy(**{flag: True}), torch.ones(3, 1, 64, 64)
     assert [node.model(*qkv, 1) is THEIRS, node.vae(*qkv) is THEIRS] == [MODEL in kept, VAE in kept]

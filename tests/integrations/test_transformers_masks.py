@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModel, AutoModelForCausalLM
 from transformers import masking_utils as hf
 
-from gfxforge.integrations.transformers import NAME, attention, attention_forward
+from gfxforge.integrations.transformers import NAME, attention_forward, masked
 from gfxforge.integrations.transformers.conformance import LIMIT, logit_error
 from gfxforge.integrations.transformers.conformance.tiny import build, tiny_config
 from gfxforge.integrations.transformers.masks import LazyMask, make_mask
@@ -86,13 +86,14 @@ def test_packed_sequences_become_offsets(inner):
         hf.chunked_causal_mask_function(3, torch.tensor([0, 1])),
         hf.or_masks(hf.causal_mask_function, hf.blockwise_overlay(IDS - 1)),
         hf.packed_sequence_mask_function(POSITIONS),  # its sequences are not in one piece
+        hf.packed_sequence_mask_function(POSITIONS % 2 == 0),
         hf.remap_positions_for_packed_sequence(hf.causal_mask_function, POSITIONS),
         hf.and_masks(hf.causal_mask_function, lambda b, h, q, k: (q - k) % 2 == 0),
         lambda b, h, q, k: k <= q - 1,
         lambda b, h, q, k: (k <= q) != (k > q - 2),
         lambda b, h, q, k: IDS[b, q] == IDS.flip(1)[b, k],
     ],
-    ids=["chunks", "blocks", "scattered", "remapped", "dilated", "strict", "unequal", "two tables"],
+    ids=["chunks", "blocks", "scattered", "booleans", "remapped", "dilated", "strict", "unequal", "two tables"],
 )
 def test_any_other_function_gets_eagers_mask(function):
     assert not assert_as_eager(**SQUARE, mask_function=function, allow_is_causal_skip=False)
@@ -134,7 +135,7 @@ class Memory(TorchDispatchMode):
 def peak_bytes(model, length, side, monkeypatch):
     """The kernels are stood in for, since these lengths would take the emulator minutes. They allocate only results."""
     for name in ("attention", "varlen_attention"):
-        monkeypatch.setattr(attention, name, lambda q, *_, **__: torch.zeros_like(q))
+        monkeypatch.setattr(masked, name, lambda q, *_, **__: torch.zeros_like(q))
     padding = torch.arange(length) < torch.tensor([[length], [length // 3]])
     padding = {"right": padding, "left": padding.flip(1), "middle": padding.roll(5, 1)}[side]
     with torch.no_grad(), Memory() as memory:
@@ -195,3 +196,19 @@ def test_a_compiled_step_takes_a_static_caches_mask_from_outside():
         out, _ = step(None, q[:, :, :1], k, torch.eye(8, 16).half().expand_as(k), mask)
         assert torch.equal(out[:, 0, 0, : position + 2] > 0, torch.nn.functional.pad(padding, (0, 1)))
     assert len(graphs) == 1
+
+
+def test_the_mask_does_not_follow_the_callers_buffer():
+    padding = torch.arange(7) >= torch.tensor([[0], [2]])
+    mask, want = make_mask(**SQUARE, attention_mask=padding), hf.eager_mask(**SQUARE, attention_mask=padding)
+    padding.fill_(True)
+    assert torch.equal(mask, want)
+
+
+@pytest.mark.parametrize("model_type", ["llama", "bloom"])
+def test_an_exported_model_takes_other_padding(model_type):
+    tokens, right = torch.randint(8, 128, (2, 7)), torch.arange(7) < torch.tensor([[7], [4]])
+    model, inputs = build(tiny_config(model_type), NAME), {"use_cache": False, "attention_mask": right.flip(1)}
+    with torch.no_grad():
+        exported = torch.export.export(model, (tokens,), inputs | {"attention_mask": right}).module()
+        assert logit_error(exported(tokens, **inputs).logits, model(tokens, **inputs).logits) < LIMIT

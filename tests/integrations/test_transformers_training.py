@@ -3,13 +3,17 @@
 # needs: objects
 
 import copy
+import operator
+from functools import partial
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from gfxforge.integrations.transformers import NAME, attention_forward
 from gfxforge.integrations.transformers.conformance.tiny import build, tiny_config
+from gfxforge.integrations.transformers.masks import make_mask
 from gfxforge.ops import dropout_mask, torch_ops
 from gfxforge.runtime import open_device
 
@@ -87,6 +91,22 @@ def test_gradient_checkpointing_drops_the_same_weights(reentrant):
     checkpointed = copy.deepcopy(plain)
     checkpointed.gradient_checkpointing_enable({"use_reentrant": reentrant})
     torch.testing.assert_close(gradients(checkpointed), gradients(plain), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("is_read", [False, True], ids=["unread", "read after the forward pass"])
+def test_a_checkpoint_drops_the_same_weights_of_a_left_padded_batch(is_read):
+    def gradient(call):
+        torch.manual_seed(0)
+        q, k, v = torch.randn(3, 2, 1, 10, 16).half()
+        padding = torch.arange(10) >= torch.tensor([[0], [3]])
+        mask = make_mask(batch_size=2, q_length=10, kv_length=10, attention_mask=padding, dtype=torch.float16)
+        out = call(lambda v, mask: attention_forward(None, q, k, v, mask, dropout=0.5)[0], v.requires_grad_(), mask)
+        assert not is_read or mask.amax() == 0
+        out.sum().backward()
+        assert (mask.dense is not None) == is_read
+        return v.grad
+
+    assert torch.equal(gradient(partial(checkpoint, use_reentrant=True)), gradient(operator.call))
 
 
 def test_a_layer_in_eval_mode_drops_nothing():

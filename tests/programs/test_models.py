@@ -4,13 +4,14 @@
 
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 import transformers
 
 from gfxforge.integrations import report
-from gfxforge.integrations.transformers import NAME, batching, masks
+from gfxforge.integrations.transformers import NAME, attention_forward, batching, masks
 from gfxforge.integrations.transformers.conformance.tiny import build, tiny_config
 from tests.docs.pages import snippets
 
@@ -74,13 +75,22 @@ def test_the_readmes_model_generates_eagers_tokens_from_padded_and_continuous_ba
     assert paged and model.config._attn_implementation == NAME
 
 
-@pytest.mark.parametrize("model_type", ["gemma2", "gpt_oss", "deepseek_v3"])
+@pytest.mark.parametrize("model_type", ["gemma2", "gpt_oss", "deepseek_v3", "phimoe"])
 def test_a_continuous_batch_with_windows_sinks_or_a_latent_cache(model_type):
     config, prompts = tiny_config(model_type), [torch.randint(8, 128, (length,)).tolist() for length in (13, 3)]
+    if model_type == "phimoe":  # its layers do not pass their window
+        config.sliding_window = 4
     eager = build(config, "eager").float()
     assert served_by(lambda: generate_batch(build(config, NAME), prompts))[0] == [
         alone(eager, each) for each in prompts
     ]
+
+
+def test_a_continuous_batch_refuses_a_layers_own_mask():
+    q, starts = torch.ones(1, 1, 2, 64).half(), torch.tensor([0, 2])
+    batch = {"write_index": [], "cu_seq_lens_q": starts, "cu_seq_lens_k": starts}
+    with pytest.raises(ValueError, match="no dropout, bias or mask"):
+        attention_forward(SimpleNamespace(config=None), q, q, q, torch.zeros(1, 1, 2, 2), **batch)
 
 
 def test_a_continuous_batch_in_float32_is_torchs():

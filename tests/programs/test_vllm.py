@@ -160,6 +160,28 @@ def test_an_encoder(engine, tmp_path):
     assert open_device("emulator:gfx942").launches > before
 
 
+@pytest.mark.parametrize("backend", ["GFXFORGE", "GFXFORGE_MLA"])
+def test_queries_that_a_model_quantises_itself_are_descaled(backend):
+    """As Kimi-K3 and MiniMax-M3's draft do."""
+    layer = SimpleNamespace(_q_scale=torch.tensor(0.125), _k_scale=torch.tensor(0.5), _v_scale=torch.tensor(0.5))
+    tables = {"query_start_loc": [0, 1], "seq_lens": [9], "block_table": [[0]]}
+    batch = SimpleNamespace(**tables, num_actual_tokens=1, max_query_len=1, max_seq_len=9, causal=True)
+    kind, columns = AttentionBackendEnum[backend].get_class().get_impl_cls(), 64 if backend == "GFXFORGE" else 576
+    q = (8 * torch.randn(1, 2, columns, generator=RANDOM)).to(torch.float8_e4m3fn)
+    cache = torch.randn(1, 16, 128 if backend == "GFXFORGE" else 576, generator=RANDOM).to(torch.float8_e4m3fn)
+    if backend == "GFXFORGE":
+        out = torch.empty(1, 2, 64).bfloat16()
+        kind(2, 64, 0.1, 1, None, None, "fp8").forward(layer, q, None, None, cache[:, None], batch, out)
+    else:
+        impl = SimpleNamespace(kv_lora_rank=512, scale=0.1, _dtype=torch.bfloat16)
+        out, _ = kind.forward_mqa(impl, q, cache, SimpleNamespace(decode=batch, causal=True), layer)
+    stored = cache[0, :9].float() * 0.5
+    values = stored[:, 64:] if backend == "GFXFORGE" else stored[:, :512]
+    want = (q.float() * 0.125 @ stored[:, :columns].T * 0.1).softmax(-1) @ values
+    assert out.dtype == torch.bfloat16
+    assert (out - want).norm() <= 1.5e-2 * want.norm()
+
+
 def selected(backend, **needs):
     config = AttentionSelectorConfig(head_size=64, dtype=torch.float16, kv_cache_dtype="auto", block_size=None)
     return CpuPlatform.get_attn_backend_cls(backend and AttentionBackendEnum[backend], config._replace(**needs))

@@ -22,8 +22,8 @@ def environment(folder):
     """With a distribution in `folder` that has pyproject.toml's entry point and this one."""
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     plugins = project["entry-points"]["vllm.general_plugins"] | {"host": f"{__name__}:register"}
-    (record := folder / "gfxforge-0.dist-info").mkdir()
-    (record / "METADATA").write_text("Name: gfxforge\nVersion: 0\n")
+    (record := folder / "host-0.dist-info").mkdir()
+    (record / "METADATA").write_text("Name: host\nVersion: 0\n")
     lines = ["[vllm.general_plugins]", *(f"{name} = {target}" for name, target in plugins.items())]
     (record / "entry_points.txt").write_text("\n".join(lines))
     path = [str(folder), str(Path(__file__).parents[2]), os.environ["PYTHONPATH"]]
