@@ -26,7 +26,7 @@ def register() -> None:
     if current_platform.is_cpu():
         from .cpu import honour_our_names
 
-        honour_our_names(type(current_platform))
+        honour_our_names(type(current_platform), (ATTENTION, MLA))
 
 
 def _make_picklable(member: Enum) -> None:

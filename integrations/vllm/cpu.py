@@ -3,17 +3,14 @@
 from typing import Any
 
 from vllm.config import get_current_vllm_config
-from vllm.v1.attention.backends.mla.prefill.registry import MLAPrefillBackendEnum
-
-from . import ATTENTION, MLA
 
 
-def honour_our_names(platform: Any) -> None:
+def honour_our_names(platform: Any, names: tuple[str, ...]) -> None:
     """Any other selection stays with the platform."""
     own_attention, own_prefill = platform.get_attn_backend_cls, platform.get_mla_prefill_backend_cls
 
     def attention(selected_backend: Any, attn_selector_config: Any, **others: object) -> object:
-        if getattr(selected_backend, "name", None) not in (ATTENTION, MLA):
+        if getattr(selected_backend, "name", None) not in names:
             return own_attention(selected_backend, attn_selector_config, **others)
         needs = attn_selector_config._asdict()
         if reasons := selected_backend.get_class().validate_configuration(device_capability=None, **needs):
@@ -22,6 +19,6 @@ def honour_our_names(platform: Any) -> None:
 
     def prefill(mla_selector_config: object) -> object:
         selected = get_current_vllm_config().attention_config.mla_prefill_backend
-        return selected.get_class() if selected is MLAPrefillBackendEnum[MLA] else own_prefill(mla_selector_config)
+        return selected.get_class() if getattr(selected, "name", None) in names else own_prefill(mla_selector_config)
 
     platform.get_attn_backend_cls, platform.get_mla_prefill_backend_cls = staticmethod(attention), staticmethod(prefill)
