@@ -47,6 +47,14 @@ env_directory(
 )
 
 env_directory(
+    name = "ligertests",
+    srcs = ["@locked_liger//:sdist"],
+    strip_prefix = "sdist/",
+    tags = ["programs"],
+    variable = "GFXFORGE_TEST_LIGERTESTS",
+)
+
+env_directory(
     name = "triton36",
     srcs = ["@locked_triton36//:site_files"],
     strip_prefix = "site/",

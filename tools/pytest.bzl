@@ -49,6 +49,7 @@ _SPECIAL_NEEDS = {
     "flashattn": {"data": ["//tests:flashattn", "//packaging:flash_attn/flash_attn_2_cuda.py"]},
     "hip": {"data": ["//tests:hip"]},
     "kernels": {"deps": ["//kernels", "//kernels:texture"]},
+    "ligertests": {"data": ["//tests:ligertests"]},
     "manual": {"tags": ["manual"]},
     "network": {"env_inherit": _NETWORK_VARIABLES, "tags": ["requires-network"]},
     "objects": {},  # see `objects` below
