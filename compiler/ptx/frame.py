@@ -11,6 +11,7 @@ from ...hardware.arch import Arch
 from .ir import Body, V
 from .source import Source
 from .special import special_register
+from .subroutines import Subroutines
 from .symbols import literal_bits, pointer_type
 from .syntax import Address, Block, Function, Label, Name, Operand, Real, RefusalError, Targets, Variable, Vector
 from .types import PRED, Type, alignment_of, size_of, type_of
@@ -39,6 +40,7 @@ class Enclosing(Protocol):
     contract: bool
     approximate: set[str]
     functions_exit: bool
+    subroutines: Subroutines
 
     def symbol(self, target: Function | Variable, user: Function | Variable) -> str: ...
 
@@ -72,10 +74,9 @@ class Frame:
         self.parameters.append(f"{pointer.kind}{passing} {name}")
         if variable.space == "param":
             self._memory[variable] = pointer
-        elif variable.lanes == 1:
-            self._slots[variable, variable.name, 0] = pointer
         else:
-            raise RefusalError("a vector register cannot be a parameter", variable.line)
+            for lane in range(variable.lanes):
+                self._slots[variable, variable.name, lane] = pointer.offset(lane * size_of(variable) // variable.lanes)
 
     def _declare(self, name: str, meaning: _Meaning, line: int) -> None:
         if self._scopes[-1].setdefault(name, meaning) is not meaning:

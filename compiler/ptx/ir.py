@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 _FLOAT_BITS = {"half": 16, "float": 32, "double": 64}
 FLOAT_OF = {bits: name for name, bits in _FLOAT_BITS.items()}
@@ -62,6 +63,20 @@ class Body:
         self.do(f"br {condition}, label %{then}, label %{after}\n{then}:")
         yield
         self.start(after)
+
+    @contextmanager
+    def loop(self, count: int) -> Iterator["V"]:
+        """Gives the index. `count` is at least 1."""
+        counter, again, done = self.variable(self.constant("i32", 0)), self.name("again"), self.name("done")
+        self.start(again)
+        yield (index := counter.get())
+        counter.set(following := index + 1)
+        self.do(f"br {following < count}, label %{again}, label %{done}\n{done}:")
+
+    def variable(self, initial: "V") -> "Mutable":
+        variable = Mutable(self.slot(initial.kind), initial.kind)
+        variable.set(initial)
+        return variable
 
     def trap_if(self, condition: "V") -> None:
         """All checks share one trap, since each would bring its own copy of a long sequence on RDNA3."""
@@ -172,6 +187,20 @@ class V:
 
     def store(self, value: "V") -> None:
         self.body.do(f"store {value}, {self}")
+
+
+@dataclass(frozen=True)
+class Mutable:
+    """A value that a loop carries."""
+
+    slot: V
+    kind: str
+
+    def get(self) -> V:
+        return self.slot.load(self.kind)
+
+    def set(self, value: V) -> None:
+        self.slot.store(value)
 
 
 def joined(parts: list[V]) -> V:

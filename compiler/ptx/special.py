@@ -1,8 +1,8 @@
-"""Special registers. A warp is 32 lanes, so a wave of 64 holds two."""
+"""Special registers, and the lanes of a warp. A warp is 32 lanes, so a wave of 64 holds two."""
 
 from collections.abc import Callable
 
-from .ir import Body, V
+from .ir import Body, V, joined, split
 from .syntax import RefusalError
 
 WARP = 32
@@ -16,6 +16,14 @@ def wave_lane(body: Body) -> V:
 
 def lane(body: Body) -> V:
     return wave_lane(body) & WARP - 1
+
+
+def from_lane(value: V, source: V) -> V:
+    """The value that lane `source` of this warp holds."""
+    address = (source | wave_lane(value.body) & WARP) << 2
+    return joined(
+        [value.body.call("i32", "amdgcn.ds.bpermute", address, word) for word in split(value, value.width // 32)]
+    )
 
 
 def _hidden(body: Body, offset: int, kind: str) -> V:

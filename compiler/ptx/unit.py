@@ -10,6 +10,7 @@ from ..ir.layout import cdiv
 from .frame import Frame
 from .instructions import lower_instruction
 from .source import Source
+from .subroutines import Subroutines
 from .symbols import definition, pointer_type
 from .syntax import Block, Function, Instruction, Label, Name, RefusalError, Variable, flattened
 from .types import alignment_of, size_of
@@ -27,6 +28,7 @@ class Unit:
     contract: bool
     approximate: set[str] = field(default_factory=set)
     functions: dict[Function, str] = field(default_factory=dict)  # those reached, with their symbols
+    subroutines: Subroutines = field(default_factory=Subroutines)
     _variables: dict[Variable, str] = field(default_factory=dict)
     _uses: dict[Function | Variable, set[Function | Variable]] = field(default_factory=dict)
     _pending: list[Function | Variable] = field(default_factory=list)
@@ -60,7 +62,7 @@ class Unit:
             parts.append(self._defining(item, partial(self._define, item)))
         for entry in entries:
             self._require_room(entry)
-        return "\n".join(parts)
+        return "\n".join([*parts, *self.subroutines.definitions])
 
     def _defining(self, item: Function | Variable, action: Callable[[], str]) -> str:
         try:

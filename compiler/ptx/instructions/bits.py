@@ -22,7 +22,7 @@ _BYTE_MODES = {
 
 @lowers("mov")
 def _move(op: Op) -> None:
-    vector, kind, frame = op.take("v2 v4"), op.type(f"pred b128 {BITS} {INTEGERS} {FLOATS}"), op.frame
+    vector, kind, frame = op.take("v2 v4 v8"), op.type(f"pred b128 {BITS} {INTEGERS} {FLOATS}"), op.frame
     targets, sources = map(frame.elements, op.expect(2))
     if vector and not len(targets) == len(sources) == int(vector[1]):
         raise RefusalError(f".{vector} needs vectors of {vector[1]}")

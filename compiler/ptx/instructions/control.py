@@ -55,16 +55,22 @@ def _passed(op: Op, operand: Operand, formal: Variable | None) -> V:
         if pointer.kind.endswith("(5)") and (formal is None or size_of(formal) == size_of(variable)):
             return pointer
         raise RefusalError(f"{variable.name} does not match the function's parameter")
-    register = op.frame.register(operand)
+    elements = op.frame.elements(operand)
+    register = op.frame.register(elements[0])
     if formal is None and register:
         kind = TYPES["pred" if register[1] == 1 else f"b{register[1]}"]
-    elif formal is not None and not formal.extents and formal.lanes == 1:
+    elif formal is not None and not formal.extents and formal.lanes == len(elements):
         kind = type_of(formal)
     else:
-        raise RefusalError("an argument must be a .param variable, or a scalar that matches its parameter")
-    copy = op.body.slot(f"i{kind.width}")
-    copy.store(op.frame.read(operand, kind).bits())
+        raise RefusalError("an argument must be a .param variable, or a scalar or a vector that matches its parameter")
+    copy = op.body.slot(f"[{len(elements)} x i{kind.width}]")
+    for index, element in enumerate(elements):
+        _component(copy, index, kind.width).store(op.frame.read(element, kind).bits())
     return copy
+
+
+def _component(vector: V, index: int, width: int) -> V:
+    return vector.offset(index * max(width // 8, 1))
 
 
 @lowers("call")
@@ -90,8 +96,10 @@ def _call(op: Op) -> None:
     pointers = [_passed(op, *pair) for pair in zip((*results, *arguments), formals, strict=True)]
     exited = op.body.emit("i1", f"call i1 {target.text}({', '.join(map(str, pointers))})")
     for result, pointer in zip(results, pointers, strict=False):
-        if register := op.frame.register(result):
-            register[0].store(pointer.load(f"i{register[1]}"))
+        for index, element in enumerate(op.frame.elements(result)):
+            if register := op.frame.register(element):
+                slot, width = register
+                slot.store(_component(pointer, index, width).load(f"i{width}"))
     if op.frame.unit.functions_exit:
         with op.body.when(exited):
             op.frame.leave(exits=True)

@@ -7,6 +7,7 @@ from ..rounding import flushed, narrowed, widened
 from ..symbols import pointer_type
 from ..syntax import Operand, RefusalError
 from ..types import BITS, HALVES, INTEGERS, PRED, U32, U64, Type
+from .cache import without_hints
 from .op import Op, by_lane, lowers
 
 _TYPES = f"b8 s8 u8 b128 {BITS} {INTEGERS} f32 f64"
@@ -19,17 +20,9 @@ def _space(op: Op, choices: str = _SPACES) -> str:
     return op.take(choices, "generic").partition("::")[0]
 
 
-def _operands(op: Op, count: int) -> list[Operand]:
-    """Without cache hints, which change no value."""
-    hinted = bool(op.take("L2::cache_hint"))
-    op.modifiers = [modifier for modifier in op.modifiers if not modifier.startswith(("L1::", "L2::"))]
-    op.take("ca cg cs lu wb wt nc weak")
-    return list(op.expect(count + hinted)[:count])
-
-
 def _access(op: Op, orders: str, data: int) -> tuple[V, Type, tuple[Operand, ...], str, str]:
     """The pointer, the type, the elements, and the words that go before and after the operands in the IR."""
-    vector, kind, operands = int(op.take("v2 v4 v8", "v1")[1]), op.type(_TYPES), _operands(op, 2)
+    vector, kind, operands = int(op.take("v2 v4 v8", "v1")[1]), op.type(_TYPES), without_hints(op, 2)
     space, elements = _space(op), op.frame.elements(operands[data])
     if len(elements) != vector or vector * kind.width > 256:
         raise RefusalError(f"expected {vector} element(s), of at most 32 bytes in all")
@@ -64,12 +57,6 @@ def _store(op: Op) -> None:
     op.body.do(f"store {before}{whole.cast('bitcast', _in_memory(whole.width))}, {pointer}{after}")
 
 
-@lowers("prefetch prefetchu")
-def _prefetch(op: Op) -> None:
-    op.expect(1)
-    op.modifiers.clear()
-
-
 @lowers("cp")
 def _copy(op: Op) -> None:
     """The copy is done at once, so there is never anything to wait for."""
@@ -78,7 +65,9 @@ def _copy(op: Op) -> None:
         return
     op.need("shared shared::cta")
     op.need("global")
-    target, source, size, *rest = _operands(op, max(3, min(4, len(op.operands) - ("L2::cache_hint" in op.modifiers))))
+    target, source, size, *rest = without_hints(
+        op, max(3, min(4, len(op.operands) - ("L2::cache_hint" in op.modifiers)))
+    )
     if size not in (4, 8, 16) or not isinstance(size, int):
         raise RefusalError("a copy has 4, 8 or 16 bytes")
     to, origin, kind = op.frame.address(target, "shared"), op.frame.address(source, "global"), _in_memory(8 * size)
@@ -95,13 +84,16 @@ def _copy(op: Op) -> None:
             op.body.call("void", "memcpy", to, origin, wanted, "i1 0")
 
 
-def _float_sum(kind: Type, ftz: Callable[[V], V]) -> Callable[[V, V], V]:
-    def add(a: V, b: V) -> V:
-        if kind.element.name == "bf16":
-            return narrowed(widened(a, "bf16") + widened(b, "bf16"), "bf16", "rn")
-        return ftz(ftz(a) + ftz(b))
+def _float_operation(name: str, kind: Type, ftz: Callable[[V], V]) -> Callable[[V, V], V]:
+    def combine(a: V, b: V) -> V:
+        return ftz(ftz(a) + ftz(b)) if name == "add" else a.call(f"{name}imumnum", b)
 
-    return lambda old, value: joined([add(*pair) for pair in by_lane([old, value], kind)])
+    def lane(a: V, b: V) -> V:
+        if kind.element.name == "bf16":
+            return narrowed(combine(widened(a, "bf16"), widened(b, "bf16")), "bf16", "rn")
+        return combine(a, b)
+
+    return lambda old, value: joined([lane(*pair) for pair in by_lane([old, value], kind)])
 
 
 def _exchange(pointer: V, expected: V, new: V, tail: str) -> V:
@@ -121,19 +113,45 @@ def _update(pointer: V, value: V, function: Callable[[V, V], V], tail: str) -> V
     return old
 
 
+def _ordering(op: Op) -> str:
+    scope, order = op.take(" ".join(_SCOPES), "gpu"), op.take("relaxed acquire release acq_rel", "relaxed")
+    return f"{_SCOPES[scope]} {_ORDERS[order]}"
+
+
+def _vector_atomic(op: Op, name: str, count: int) -> None:
+    """Each element is atomic by itself, as in PTX."""
+    if name not in ("add", "min", "max"):
+        raise RefusalError(f".{name} takes no vector")
+    returns, kind = op.name == "atom", op.type(f"f32 {HALVES}" if name == "add" else HALVES)
+    *targets, address, source = without_hints(op, 2 + returns)
+    if count * kind.width > 128 or any(len(op.frame.elements(each)) != count for each in (*targets, source)):
+        raise RefusalError(f"expected {count} elements, of at most 16 bytes in all")
+    pointer, tail = op.frame.address(address, _space(op, "global")), _ordering(op)
+    if pointer.kind not in ("ptr", pointer_type("global")):
+        raise RefusalError("an atomic on a vector needs global memory")
+    if kind.name != "f32":
+        op.need("noftz")
+    function = _float_operation(name, kind, flushed if kind.name == "f32" else lambda x: x)
+    values = [op.frame.read(element, kind) for element in op.frame.elements(source)]
+    olds = [_update(pointer.offset(i * kind.width // 8), value, function, tail) for i, value in enumerate(values)]
+    for target in targets:
+        for element, old in zip(op.frame.elements(target), olds, strict=True):
+            op.frame.write(element, old, kind)
+
+
 @lowers("atom red")
 def _atomic(op: Op) -> None:
     returns, name = op.name == "atom", op.need("and or xor exch cas add inc dec min max")
+    if vector := op.take("v2 v4 v8"):
+        _vector_atomic(op, name, int(vector[1]))
+        return
     kind = op.type(
         {"add": f"s32 u32 s64 u64 f32 f64 {HALVES}", "inc": "u32", "dec": "u32", "cas": BITS}.get(
             name, "s32 u32 s64 u64" if name in ("min", "max") else "b32 b64"
         )
     )
-    space = _space(op, "global shared shared::cta")
-    tail = (
-        f"{_SCOPES[op.take(' '.join(_SCOPES), 'gpu')]} {_ORDERS[op.take('relaxed acquire release acq_rel', 'relaxed')]}"
-    )
-    address, *operands = _operands(op, 2 + returns + (name == "cas"))[returns:]
+    space, tail = _space(op, "global shared shared::cta"), _ordering(op)
+    address, *operands = without_hints(op, 2 + returns + (name == "cas"))[returns:]
     pointer, values = op.frame.address(address, space), [op.frame.read(operand, kind) for operand in operands]
     if pointer.kind.endswith(("(4)", "(5)")):
         raise RefusalError("an atomic needs global or shared memory")
@@ -149,7 +167,7 @@ def _atomic(op: Op) -> None:
         shared = op.body.constant("i1", space == "shared")
         shared = op.body.call("i1", "amdgcn.is.shared", pointer) if pointer.kind == "ptr" else shared
         ftz = (lambda x: shared.choose(x, flushed(x))) if kind.name == "f32" else lambda x: x
-        old = _update(pointer, values[0], _float_sum(kind, ftz), tail)
+        old = _update(pointer, values[0], _float_operation(name, kind, ftz), tail)
     if returns:
         op.put(old, kind)
 

@@ -2,8 +2,8 @@
 
 from functools import reduce
 
-from ..ir import V, joined, split
-from ..special import WARP, lane, wave_lane
+from ..ir import V, joined
+from ..special import WARP, from_lane, lane, wave_lane
 from ..syntax import Pair, RefusalError, Variable
 from ..types import B32, PRED, U32, Type
 from .op import Op, lowers
@@ -18,13 +18,6 @@ def _ballot(op: Op, condition: V) -> V:
 
 def _active(op: Op) -> V:
     return _ballot(op, op.body.constant("i1", 1))
-
-
-def _from_lane(op: Op, value: V, source: V) -> V:
-    address = (source | wave_lane(op.body) & WARP) << 2
-    return joined(
-        [op.body.call("i32", "amdgcn.ds.bpermute", address, word) for word in split(value, value.width // 32)]
-    )
 
 
 def _put_both(op: Op, value: V, kind: Type, predicate: V) -> None:
@@ -89,7 +82,7 @@ def _shuffle(op: Op) -> None:
     sources = {"up": own - distance, "down": own + distance, "bfly": own ^ distance}
     source = sources[mode] if mode in sources else own & segment | distance & ~segment
     valid = source >= bound if mode == "up" else source <= bound
-    _put_both(op, _from_lane(op, value, valid.choose(source, own)), B32, valid)
+    _put_both(op, from_lane(value, valid.choose(source, own)), B32, valid)
 
 
 @lowers("vote")
@@ -109,7 +102,7 @@ def _elect(op: Op) -> None:
 
 
 def _everyones(op: Op, value: V) -> list[V]:
-    return [_from_lane(op, value, op.body.constant("i32", source)) for source in range(WARP)]
+    return [from_lane(value, op.body.constant("i32", source)) for source in range(WARP)]
 
 
 @lowers("match")
