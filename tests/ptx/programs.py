@@ -81,6 +81,27 @@ def libraries():
     return _words(1024), [_rows(entry, *_buffers("in", "out")) for entry in entries]
 
 
+def matrices():
+    random = np.random.default_rng(5)
+    arrays = _words(4096) | {"d": np.zeros((256, 4), np.float32)}
+    arrays |= {name: random.normal(size=(rows, 64)).astype(np.float16) for name, rows in {"a": 64, "b": 16}.items()}
+    launches = [_rows(entry, *_buffers("in", "out"), grid=1) for entry in ("load_matrices", "store_matrices")]
+    launches.append(_rows("cache_policies", *_buffers("in", "out")))
+    return arrays, [*launches, _rows("gemm", *_buffers("a", "b", "d"), {"int32": 4})]
+
+
+def vectors():
+    random = np.random.default_rng(6)
+    # Zeros, subnormals, infinities and NaNs, whether they are read as f16, as bf16 or as halves of an f32.
+    edges = random.choice([0, 0, 0x8000, 0x8000, 1, 0x8001, 0x7C00, 0xFC00, 0x7F80, 0xFF80, 0x7FC1], (128, 32))
+    rows = np.where(random.random(edges.shape) < 0.6, edges, random.integers(0, 2**16, edges.shape))
+    rules = ["f16"] * 6 + ["bf16"] * 2 + ["f32"] * 4 + ["bits"] * 4
+    return _words(1024) | {"rows": rows.astype(np.uint16).view(np.uint32)}, [
+        _rows("vector_calls", *_buffers("in", "out"), grid=1),
+        _rows("vector_atomics", *_buffers("rows"), grid=1, compare={"rows": rules}),
+    ]
+
+
 def images():
     random = np.random.default_rng(3)
     height, width = 9, 13
@@ -205,4 +226,4 @@ def texture_family():
     return arrays, launches
 
 
-PROGRAMS = {program.__name__: program for program in (math, memory, control, libraries, images)}
+PROGRAMS = {program.__name__: program for program in (math, memory, control, libraries, matrices, vectors, images)}

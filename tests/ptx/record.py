@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from gfxforge.cli.main import main
-from tests.ptx import families, programs
+from tests.ptx import families, mma, programs
 
 ROOT = Path(__file__).parents[2]
 DATA = Path("tests/ptx/data")
@@ -21,6 +21,8 @@ def cases():
     """The PTX, the arrays and launches, and the recording's place in the checkout."""
     for family in families.FAMILIES:
         yield families.ptx(family), families.launch(family), DATA / "families" / f"{family}.npz"
+    for group in mma.GROUPS:
+        yield mma.ptx(mma.forms(group)), mma.launch(mma.forms(group)), DATA / "mma" / f"{group}.npz"
     for name, program in programs.PROGRAMS.items():
         path = DATA / "programs" / f"{name}.ptx"
         yield (ROOT / path).read_text(), program(), path.with_suffix(".npz")

@@ -9,7 +9,7 @@ from gfxforge.compiler.ptx import parse_ptx, read_ptx, translate
 from gfxforge.golden.ptx.check import check_recording
 from gfxforge.golden.ptx.recording import Recording
 from gfxforge.runtime import open_device
-from tests.ptx import families
+from tests.ptx import families, mma
 
 DATA = Path(__file__).parent / "data"
 CASES = sorted(f"{path.parent.name}/{path.stem}" for path in DATA.glob("*/*.npz"))
@@ -19,6 +19,8 @@ TARGETS = [("gfx1032", 32), ("gfx1101", 32), ("gfx1101", 64), ("gfx1201", 32), (
 @cache
 def source(case):
     folder, name = case.split("/")
+    if folder == "mma":
+        return parse_ptx(mma.ptx(mma.forms(name)), name)
     return parse_ptx(families.ptx(name), name) if folder == "families" else read_ptx(DATA / f"{case}.ptx")
 
 

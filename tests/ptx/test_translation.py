@@ -36,6 +36,7 @@ def run(body, *words, arch="gfx1032", **options):
     return int(memory[0])
 
 
+MMA, FRAGMENTS = "mma.sync.aligned", "{%a, %b}, {%a, %b}, {%c}, {%a, %b}"
 WIDEN = "cvt.f32.f16 %a, %a; cvt.f32.f16 %b, %b; cvt.f32.f16 %c, %c"
 
 
@@ -53,6 +54,29 @@ WIDEN = "cvt.f32.f16 %a, %a; cvt.f32.f16 %b, %b; cvt.f32.f16 %c, %c"
 )
 def test_faults_that_other_translators_have_shipped(arch, body, words, want):
     assert hex(run(body, *words, arch=arch)) == hex(want)
+
+
+def test_vectors_of_eight_move_all_at_once():
+    """NVIDIA's assembler rejects `mov.v8`, so there is no recording of it."""
+
+    def vector(order):
+        return "{" + ", ".join(f"%e{index}" for index in order) + "}"
+
+    plain = vector(range(8))
+    body = f""".reg .b16 %e<8>; ld.global.v8.u8 {plain}, [%p]; mov.v8.b16 {plain}, {vector("70615243")};
+        st.global.v8.u8 [%p], {vector("13570246")}; ld.global.v2.b32 {{%a, %b}}, [%p]"""
+    words = [run(f"{body}; mov.b32 %r, {word}", 0x13121110, 0x17161514) for word in ("%a", "%b")]
+    assert words == [0x13121110, 0x14151617]
+
+
+def test_a_form_of_mma_is_compiled_once_and_needs_no_scratch():
+    def translated(count):
+        body = f"{MMA}.m16n8k8.row.col.f16.f16.f16.f16 {FRAGMENTS};" * count
+        return translate(parse_ptx(program(f"{body} xor.b32 %r, %a, %b")), "gfx1032").asm
+
+    once, often = translated(1), translated(20)
+    assert often.count("ds_bpermute") == once.count("ds_bpermute") > 0
+    assert ".private_segment_fixed_size: 0" in often
 
 
 def test_without_the_fence_the_conversion_is_fused_and_the_numbers_differ(monkeypatch):
@@ -79,7 +103,22 @@ def test_only_fast_contracts_and_only_what_names_no_mode():
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%d, %d}, {%d}, {%d}, {%d, %d}", "mma is not supported"),
+        (f"{MMA}.m8n8k4.row.col.f16.f16.f16.f16 {FRAGMENTS}", "only in the shapes .m16n8k8, .m16n8k16"),
+        (f"{MMA}.m16n8k8.col.row.f16.f16.f16.f16 {FRAGMENTS}", "only with .row.col"),
+        (f"{MMA}.m16n8k8.row.col.f16.f16.f16.f32 {FRAGMENTS}", "a .f32 C and a .f16 D"),
+        (f"{MMA}.m16n8k8.row.col.f16.f16.bf16.f16 {FRAGMENTS}", "for .f16 times .bf16"),
+        (f"{MMA}.m16n8k32.row.col.kind::f8f6f4.f16.e2m1.e2m1.f16 {FRAGMENTS}", "for .e2m1 times .e2m1"),
+        (f"{MMA}.m16n8k16.row.col.kind::f8f6f4.f16.e4m3.e4m3.f16 {FRAGMENTS}", "modifier .kind::f8f6f4"),
+        (f"{MMA}.m16n8k8.row.col.satfinite.f16.f16.f16.f16 {FRAGMENTS}", "modifier .satfinite"),
+        (f"{MMA}.m16n8k16.row.col.f16.f16.f16.f16 {FRAGMENTS}", "A takes 4 register(s), not 2"),
+        (f"mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {FRAGMENTS}, %c, 0", "mma.sp is not supported"),
+        ("wmma.load.a.sync.aligned.row.m16n16k16.s8 {%a, %b}, [%p]", "wmma is not supported"),
+        ("ldmatrix.sync.aligned.m16n16.x1.trans.b8 {%a, %b}, [%p]", "only with one of .m8n8"),
+        ("ldmatrix.sync.aligned.m8n8.x4.b16 {%a, %b}, [%p]", ".x4 takes 4 register(s), not 2"),
+        ("createpolicy.fractional.L2::evict_soon.b64 %d", "only with one of .L2::evict_last"),
+        ("ld.global.L2::evict_soon.b32 %r, [%p]", "modifier .L2::evict_soon"),
+        ("ld.global.L2::cache_hint.b32 %r, [%p], %a", "%a has 32 bits"),
+        ("red.global.add.v8.f32 [%p], {%a, %a, %a, %a, %a, %a, %a, %a}", "at most 16 bytes"),
         ("add.rn.s32 %r, %a, %b", "modifier .rn"),
         ("add.s32 %r, %a, %d", "%d has 64 bits"),
         ("add.s32 %r, %a", "expected 3 operands"),
@@ -103,10 +142,11 @@ def test_a_refusal_names_the_file_line_and_instruction(body, reason):
         (program("ld.shared.b32 %r, [s]", ".shared .b8 s[70000];"), "needs 70000 bytes of shared memory"),
         (program("ld.global.b32 %r, [g]", ".global .b8 g[9999999999];"), "the limit is"),
         (program("{.local .b8 l[99999999]; ld.local.b32 %r, [l];} ret"), "bytes of local memory"),
+        (program("call f, (%d)", ".func f(.reg .v2 .b32 x) { ret; }"), "a vector that matches its parameter"),
         (program("call vprintf", ".extern .func vprintf();"), "no device function that this file defines"),
         (" " * (33 << 20), "over the limit"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_limits(text, reason):
     with pytest.raises(PtxError, match=reason):
