@@ -1,6 +1,6 @@
 """What the emulator raises when a kernel misbehaves."""
 
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 Kind = Literal["bounds", "unwritten", "race", "wait", "barrier", "steps", "unknown", "trap", "mismatch"]
 
@@ -12,8 +12,23 @@ class Located(Protocol):
     address: int
 
 
+class Site(NamedTuple):
+    """One lane's execution of one instruction. The file and line need an object with debug information."""
+
+    instruction: str | None
+    address: int | None
+    workgroup: tuple[int, int, int] | None
+    wave: int | None
+    lane: int | None
+    file: str | None
+    line: int | None
+
+
 class Fault(RuntimeError):
-    """A kernel did something that is wrong on a GPU, or that the emulator cannot check."""
+    """A kernel did something that is wrong on a GPU, or that the emulator cannot check.
+
+    It has the fields of a `Site`. `other` is a race's other access, or the read that brought an unwritten value.
+    """
 
     def __init__(
         self,
@@ -26,6 +41,9 @@ class Fault(RuntimeError):
         workgroup: tuple[int, int, int] | None = None,
         wave: int | None = None,
         lane: int | None = None,
+        file: str | None = None,
+        line: int | None = None,
+        other: Site | None = None,
     ) -> None:
         super().__init__(message)
         self.kind = kind
@@ -35,6 +53,9 @@ class Fault(RuntimeError):
         self.workgroup = workgroup
         self.wave = wave
         self.lane = lane
+        self.file = file
+        self.line = line
+        self.other = other
 
 
 class MismatchError(Fault, ValueError):
@@ -42,6 +63,16 @@ class MismatchError(Fault, ValueError):
 
     def __init__(self, message: str) -> None:
         super().__init__(message, "mismatch")
+
+
+class Other(NamedTuple):
+    """A second instruction that has a part in a trap."""
+
+    role: str
+    instruction: Located
+    workgroup: tuple[int, int, int] | None  # None for the trap's own
+    wave: int
+    lane: int
 
 
 class Trap(Exception):
@@ -54,12 +85,14 @@ class Trap(Exception):
         row: int | None = None,
         lane: int | None = None,
         instruction: Located | None = None,
+        other: Other | None = None,
     ) -> None:
         super().__init__(reason)
         self.kind = kind
         self.row = row
         self.lane = lane
         self.instruction = instruction
+        self.other = other
 
 
 def unsupported(what: str) -> Trap:

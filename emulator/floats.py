@@ -11,6 +11,7 @@ import numpy as np
 from ..toolchain.host import math_library
 from .arrays import Array
 from .decode.target import Rounding
+from .native.symbols import Symbol
 
 DTYPES: dict[str, type] = {
     "u8": np.uint8, "i8": np.int8, "u16": np.uint16, "i16": np.int16, "u32": np.uint32, "i32": np.int32,
@@ -44,12 +45,15 @@ def small_float(name: str, fnuz: bool) -> type:
 
 
 @cache
-def values_of(dtype: type, *, flushed: bool = False) -> Array:
-    """The float64 value of every bit pattern of a format of at most 16 bits. A look-up is faster than a cast."""
-    size = np.dtype(dtype).itemsize
+def _values_of(dtype: type) -> Array:
     with np.errstate(invalid="ignore"):
-        values = np.arange(1 << 8 * size).astype(_UNSIGNED[size]).view(dtype).astype(np.float64)
-        return values * (abs(values) >= float(ml_dtypes.finfo(dtype).tiny)) if flushed else values
+        return np.arange(256, dtype=np.uint8).view(dtype).astype(np.float64)
+
+
+def decode_small(pattern: Array, dtype: type) -> Array:
+    """The float64 values of the low bytes, in a format of at most 8 bits."""
+    table, index = _values_of(dtype), pattern & 255
+    return index.index_into(table) if isinstance(index, Symbol) else table[index]
 
 
 def flush(x: Array) -> Array:
@@ -94,26 +98,20 @@ def narrow(x: Array, dtype: type, rounding: int = Rounding.NEAREST) -> Array:
 
 def fma(a: Array, b: Array, c: Array) -> Array:
     """a·b + c to nearest. Types narrower than f64 may come back wider, ready to be narrowed."""
+    if isinstance(a, Symbol) and a.itemsize > 2:
+        return a.fma(b, c)
     if a.dtype == np.float64:
         return np.asarray(_libm_fma()(a, b, c), np.float64)
+    return _fma_to_odd(a, b, c)
+
+
+def _fma_to_odd(a: Array, b: Array, c: Array) -> Array:
     return sum_to_odd(np.multiply(a, b, dtype=np.float64), wide(c))
 
 
-def fma32(a: Array, b: Array, c: Array) -> Array:
-    """`fma` for f32. Double rounding through float64 is wrong only at a tie, so only ties take the slow path.
-
-    Factors of 12 bits, such as widened bf16, have a product of 24. A sum of two such numbers may be rounded twice.
-    """
-    product, addend = np.multiply(a, b, dtype=np.float64), wide(c)
-    total: Array = product + addend
-    if not np.bitwise_or.reduce(a.view(np.uint32) | b.view(np.uint32), None) & 0xFFF:
-        return total
-    may_tie = total.view(np.int64) << 36 == 0
-    if not np.count_nonzero(may_tie):
-        return total
-    if np.count_nonzero(((total - product != addend) | (total - addend != product)) & may_tie & np.isfinite(total)):
-        return sum_to_odd(product, addend)
-    return total
+def scaled(x: Array, power: Array | int) -> Array:
+    """x·2^power in float64, for a power whose 2^power is a normal number."""
+    return x * (np.add(power, 1023, dtype=np.int64) << 52).view(np.float64)  # type: ignore[no-any-return]
 
 
 def fma_directed(a: Array, b: Array, c: Array, dtype: type, rounding: int, scale: Array | int = 0) -> Array:
@@ -121,7 +119,7 @@ def fma_directed(a: Array, b: Array, c: Array, dtype: type, rounding: int, scale
     if rounding == Rounding.DOWN:  # this also gives an exact zero its sign
         return -fma_directed(-a, b, -c, dtype, Rounding.UP, scale)
     if dtype != np.float64:
-        return narrow(np.ldexp(fma(a, b, c), scale), dtype, rounding)
+        return narrow(scaled(_fma_to_odd(a, b, c), scale), dtype, rounding)
     exactly = np.frompyfunc(partial(_fma64, rounding=rounding), 4, 1)
     return np.asarray(exactly(a, b, c, scale), np.float64)
 
@@ -161,8 +159,6 @@ def to_integer(x: Array, dtype: type) -> Array:
 def extreme(a: Array, b: Array, largest: bool, nan: str) -> Array:
     """The larger or smaller, -0 being below +0. `nan` says which NaNs win: "any", "signalling" or "none"."""
     result: Array = np.maximum(a, b) if largest else np.minimum(a, b)
-    if (abs(result) > 0).all():
-        return result
     tie = (bits(a) & bits(b) if largest else bits(a) | bits(b)).view(a.dtype)
     result = np.where(a == b, tie, result)
     if nan != "any":

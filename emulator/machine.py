@@ -5,57 +5,69 @@ import operator
 import os
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
 import numpy as np
 
 from ..hardware.arch import Arch, get_arch
 from ..toolchain.code_object import KernelInfo
-from ..toolchain.integers import cdiv, round_up
+from ..toolchain.host import usable_cores
+from ..toolchain.integers import cdiv
 from .arrays import Array
 from .decode.target import GENERATIONS, Mode, Target
 from .faults import MismatchError
+from .launch import MOST_WAVES, Launch
 from .observers.counts import Counts, Tally
 from .observers.coverage import Coverage
 from .observers.guesses import Guesses, UnlearnedError
 from .observers.traces import Trace, Tracer
 from .program import Listing, read_listing
-from .scheduler import Scheduler
 from .slicing import Slice, control_slice
-from .state.dispatch import Descriptor, Geometry, Triple, dispatch_packet, pack_arguments, start_waves, user_registers
-from .state.lds import Lds
+from .state.dispatch import Descriptor, Geometry, Triple, dispatch_packet, pack_arguments, user_registers
+from .state.hostcalls import Hostcalls
 from .state.memory import Mapping, Memory
-from .state.waves import Waves
 
 DEFAULT_STEP_LIMIT = 5_000_000
-# A batch is wide enough to hide Python's cost for each instruction, and no wider, which bounds memory.
-_BATCH_LANES = 4096
-_BATCH_BYTES = 32 << 20
+_MOST_THREADS = 4  # unless more are asked for. Beyond that they mostly wait for Python
 
 
 class Machine:
-    """`step_limit` is the most instructions that one wave may execute in a launch."""
+    """`step_limit` is the most instructions that one wave may execute in a launch.
 
-    def __init__(self, arch: Arch | str, checks: bool = True, step_limit: int | None = None) -> None:
+    `global_races=False` drops that one check, for kernels that race on purpose.
+    """
+
+    def __init__(
+        self,
+        arch: Arch | str,
+        checks: bool = True,
+        step_limit: int | None = None,
+        *,
+        global_races: bool = True,
+        threads: int | None = None,
+    ) -> None:
         self.arch = get_arch(arch)
         if self.arch.isa not in GENERATIONS:
             raise ValueError(f"the emulator runs AMD code objects, not {self.arch}")
         self.generation = GENERATIONS[self.arch.isa]
         self.checks = checks
-        self.step_limit = _step_limit(step_limit)
+        self.global_races = global_races
+        self.step_limit = _setting("step_limit", step_limit, DEFAULT_STEP_LIMIT)
+        self.threads = _setting("threads", threads, min(usable_cores(), _MOST_THREADS))
         self.memory = Memory()
         self.instructions = 0  # wave-instructions executed so far
         self._coverages: list[Coverage] = []
 
-    def map(self, array: Array, *, boundary: int | None = None) -> Mapping:
+    def map(self, array: Array, *, boundary: int | None = None, name: str = "a buffer") -> Mapping:
         """Gives an array an address until the mapping is closed, without copying it.
 
         A 4 GiB boundary falls `boundary` bytes into it (rounded down to a 16-byte line), by default in the middle.
+        Faults call it `name`.
         """
         if boundary is not None and not 0 <= boundary < 1 << 35:
             raise ValueError(f"a boundary lies between 0 and 32 GiB into a buffer, not at {boundary}")
-        return self.memory.map(array, boundary=boundary)
+        return self.memory.map(array, name, boundary)
 
     def load(self, code: bytes) -> "Module":
         listing = read_listing(bytes(code))
@@ -125,14 +137,15 @@ class Kernel:
         Arrays pass as pointers and change in place, NumPy scalars and bytes pass by value, and None is null.
         """
         geometry = self.geometry(grid, block, shared_bytes)
-        chosen = _chosen(geometry, workgroups)
-        tally = Tally() if counts else None
-        with self._arguments(geometry, args) as user:
-            lanes = round_up(geometry.threads, self._target.lanes)
-            group_bytes = geometry.lds_bytes + lanes * (self._descriptor.stack_bytes + 4 * self._target.registers)
-            batch = max(1, min(_BATCH_LANES // lanes, _BATCH_BYTES // group_bytes))
-            for first in range(0, len(chosen), batch):
-                self._run(geometry, user, chosen[first : first + batch], tally, None)
+        machine, tally = self._machine, Tally() if counts else None
+        with self._launch(geometry, args, _chosen(geometry, workgroups), silent=False) as launch:
+            try:
+                launch.run(machine.checks, machine.global_races, machine.threads, tally)
+            finally:
+                machine.instructions += launch.executed
+                for coverage in tuple(machine._coverages):
+                    if coverage.listing.object.data == self._module.listing.object.data:
+                        coverage.add(launch.visited, launch.most_steps)
         return tally.result() if tally else None
 
     def trace(
@@ -150,55 +163,52 @@ class Kernel:
         """
         chosen = _chosen(geometry, workgroups)
         guesses = Guesses(0)
-        with self._arguments(geometry, args) as user:
-            while True:
-                trace = Trace(self._target, chosen, cdiv(geometry.threads, self._target.lanes), line_bytes)
-                with suppress(UnlearnedError), self._machine.memory.restored():
-                    self._run(
-                        geometry, user, chosen, None, Tracer(trace, None if whole else self.control_slice, guesses)
-                    )
+        while True:
+            trace = Trace(self._target, chosen, cdiv(geometry.threads, self._target.lanes), line_bytes)
+            with self._launch(geometry, args, chosen, silent=True) as launch, self._machine.memory.restored():
+                try:
+                    launch.trace(Tracer(trace, None if whole else self.control_slice, guesses))
                     return trace
-                guesses = Guesses(guesses.learned + 1)
+                except UnlearnedError:
+                    guesses = Guesses(guesses.learned + 1)
+                finally:
+                    self._machine.instructions += launch.executed
 
     @cached_property
     def control_slice(self) -> Slice | None:
         return control_slice(self._program, self._entry)
 
     @contextmanager
-    def _arguments(self, geometry: Geometry, args: Sequence[object]) -> Iterator[list[int]]:
-        """Maps the arguments, and yields the scalar registers with which every wave starts."""
+    def _launch(
+        self, geometry: Geometry, args: Sequence[object], workgroups: Sequence[int], *, silent: bool
+    ) -> Iterator[Launch]:
+        """With the arguments mapped."""
+        memory, descriptor = self._machine.memory, self._descriptor
         with ExitStack() as mappings:
 
             def address_of(array: Array, name: str) -> int:
-                return mappings.enter_context(self._machine.memory.map(array, name)).address
+                return mappings.enter_context(memory.map(array, name)).address
 
-            kernarg = pack_arguments(self.info, geometry, args, address_of)
+            hostcalls = None
+            if any(arg.value_kind == "hidden_hostcall_buffer" for arg in self.info.args):
+                waves = min(len(workgroups) * cdiv(geometry.threads, self._target.lanes), MOST_WAVES)
+                hostcalls = Hostcalls(memory, mappings, waves, silent=silent)
+            kernarg = pack_arguments(self.info, geometry, args, address_of, hostcalls.address if hostcalls else 0)
             kernarg_address = address_of(kernarg, "the argument segment")
-            packet = dispatch_packet(self._descriptor, geometry, kernarg_address)
-            yield user_registers(self._descriptor, kernarg, kernarg_address, address_of(packet, "the dispatch packet"))
-
-    def _run(
-        self, geometry: Geometry, user: list[int], batch: Sequence[int], tally: Tally | None, tracer: Tracer | None
-    ) -> None:
-        machine, target, descriptor = self._machine, self._target, self._descriptor
-        per_group, checks = cdiv(geometry.threads, target.lanes), machine.checks and not tracer
-        w = Waves(target, len(batch) * per_group, checks, machine.memory, descriptor.stack_bytes, tally)
-        w.code_base = self._module.base
-        w.lds = Lds(w, geometry.lds_bytes, per_group, target, self._program.patterns, tally)
-        positions = [geometry.position(flat) for flat in batch]
-        start_waves(w, target, descriptor, geometry, user, positions)
-        if tally:
-            tally.begin(w.count)
-        scheduler = Scheduler(self.info.name, self._program, w, positions, machine.step_limit, tracer)
-        try:
-            scheduler.run(self._entry)
-        finally:
-            machine.instructions += scheduler.executed
-            for coverage in () if tracer else tuple(machine._coverages):
-                if coverage.listing.object.data == self._module.listing.object.data:
-                    coverage.add(scheduler.visited, scheduler.most_steps)
-        if tally:
-            tally.end(batch, per_group)
+            packet = dispatch_packet(descriptor, geometry, kernarg_address)
+            yield Launch(
+                name=self.info.name,
+                program=self._program,
+                entry=self._entry,
+                code_base=self._module.base,
+                descriptor=descriptor,
+                geometry=geometry,
+                workgroups=workgroups,
+                user=user_registers(descriptor, kernarg, kernarg_address, address_of(packet, "the dispatch packet")),
+                memory=memory,
+                hostcalls=hostcalls,
+                step_limit=self._machine.step_limit,
+            )
 
     def geometry(self, grid: int | Sequence[int], block: int | Sequence[int], shared_bytes: int) -> Geometry:
         """The sizes of a launch, once they are known to fit."""
@@ -242,9 +252,10 @@ def _triple(sizes: int | Sequence[int], what: str, least: int) -> Triple:
     return x, y, z
 
 
-def _step_limit(given: int | None) -> int:
-    text = str(given) if given is not None else os.environ.get("GFXFORGE_STEP_LIMIT") or str(DEFAULT_STEP_LIMIT)
+def _setting(name: str, given: int | None, default: int) -> int:
+    """An argument, or else its variable in the environment."""
+    variable = f"GFXFORGE_{name.upper()}"
+    text = str(given) if given is not None else os.environ.get(variable) or str(default)
     if not text.strip().isdecimal() or not int(text):
-        source = "GFXFORGE_STEP_LIMIT" if given is None else "step_limit"
-        raise ValueError(f"{source} must be a positive whole number, not {text!r}")
+        raise ValueError(f"{variable if given is None else name} must be a positive whole number, not {text!r}")
     return int(text)

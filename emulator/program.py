@@ -10,21 +10,23 @@ from .decode.instruction import Flow, Instruction, Step
 from .decode.target import Mode, Target
 from .faults import Trap
 from .isa import decode
+from .native.runs import Runs, compilable
 from .observers.counts import Work
 from .observers.waits import WaitChecker
 from .state.patterns import Patterns
 
 _COPIES_TO_LDS = re.compile(r"(buffer|global|scratch|cluster)_load.*( lds|_lds_)")
+_SYNCHRONISES = re.compile(r"^(global|flat|buffer)_atomic|_load.* (glc|sc0|sc1|scope)")
 _MOST_WAIT_STATES = 20_000
 
 
 class Block:
-    """Instructions that run straight through. `origins` gives the instruction of each step."""
+    """Instructions that run straight through. `steps` has what each of them does, if anything."""
 
     def __init__(self, instructions: list[Instruction], steps: list[tuple[Step, Instruction]], end: int) -> None:
         self.instructions = instructions
-        self.steps = [step for step, _ in steps]
-        self.origins = [origin for _, origin in steps]
+        self.steps = steps
+        self.runs = Runs(steps)
         self.flow = instructions[-1].flow
         self.end = end
 
@@ -52,6 +54,7 @@ class Listing:
         }
         self.branch_targets = set(self.branches.values())
         self.copies_to_lds = any("lds" in line.text and _COPIES_TO_LDS.match(line.text) for line in self.lines.values())
+        self.synchronises = any(_SYNCHRONISES.search(line.text) for line in self.lines.values())
         self._programs: dict[Target, Program] = {}
 
     def program(self, target: Target) -> "Program":
@@ -69,7 +72,7 @@ class Program:
     def __init__(self, listing: Listing, target: Target) -> None:
         self.target = target
         self.patterns = Patterns()
-        self._listing = listing
+        self.listing = listing
         self._blocks: dict[tuple[int, Mode], Block] = {}
         self._wait_checkers: dict[tuple[bool, bool], WaitChecker] = {}
 
@@ -87,7 +90,7 @@ class Program:
         return block
 
     def _decode(self, address: int, mode: Mode) -> Block:
-        listing = self._listing
+        listing = self.listing
         instructions: list[Instruction] = []
         steps = []
         while line := listing.lines.get(address):
@@ -99,7 +102,7 @@ class Program:
                 raise
             instructions.append(instruction)
             if step:
-                steps.append((step, instruction))
+                steps.append((compilable(instruction, step, decode), instruction))
             if instruction.waits and listing.copies_to_lds:
                 instruction.flow = Flow("landed")
             address += len(line.encoding)

@@ -1,15 +1,16 @@
 """Runs a batch of workgroups. Waves at the same address step together, the lowest address first."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
-from operator import length_hint
+from itertools import dropwhile
 
 import numpy as np
 
 from .arrays import bits_to_flags, flags_to_bits
 from .decode.instruction import Flow, Instruction
 from .decode.target import Mode
-from .faults import Fault, Trap
+from .faults import Other, Trap
 from .observers.traces import Tracer
 from .observers.waits import Outstanding
 from .program import Block, Program
@@ -17,6 +18,9 @@ from .state.waves import Waves
 
 # Waves may spin on a lock that a wave at a higher address holds, so the order is periodically reversed.
 _TURN, _REVERSED = 2048, 64
+_PATIENCE = 16  # idle polls, after which other batches get a turn
+STEPS_PER_POLL = 100  # what an idle poll counts for against the step limit
+_REMEMBERED_BLOCKS = 1024
 
 Place = tuple[int, Mode]
 
@@ -41,52 +45,52 @@ class _Cohort:
 
 
 class Scheduler:
-    def __init__(
-        self,
-        kernel: str,
-        program: Program,
-        w: Waves,
-        workgroups: Sequence[tuple[int, int, int]],
-        step_limit: int,
-        tracer: Tracer | None,
-    ) -> None:
+    def __init__(self, program: Program, w: Waves, entry: Place, step_limit: int, tracer: Tracer | None) -> None:
         self.executed = 0
         self.visited: set[Block] = set()
         self.most_steps = 0  # of a wave that has ended
-        self._kernel = kernel
         self._program = program
         self._w = w
-        self._workgroups = workgroups
         self._step_limit = step_limit
         self._tracer = tracer
         self._waits = program.wait_checker(strict=w.twins, distances=w.tally is not None)
-        self._ready: dict[Place, _Cohort] = {}
+        self._ready = {entry: _Cohort(w.live, {self._waits.start: w.live}, 0)}
         self._blocked: list[tuple[Place, _Cohort, Instruction]] = []
         self._arrived = 0  # waves that wait at a barrier
         self._signalled = 0
         self._current: Instruction | None = None
+        self._path: deque[tuple[Block, int]] = deque(maxlen=_REMEMBERED_BLOCKS)
+        self._turns = 0
 
-    def run(self, entry: Place) -> None:
+    def run(self) -> bool:
+        """Returns whether the batch has ended. If not, it is waiting for another to write, and may be run again.
+
+        A trap that it raises has its row, lane and instruction.
+        """
         w = self._w
-        everyone = w.live
-        self._ready[entry] = _Cohort(everyone, {self._waits.start: everyone}, 0)
         try:
             try:
                 with np.errstate(all="ignore"):
-                    self._run()
+                    return self._run()
             finally:
                 # Report a race first: it is the likely cause of any later fault.
                 if w.lds.races:
-                    w.lds.races.check(everyone)
+                    w.lds.races.check((1 << w.count) - 1)
         except Trap as trap:
-            raise self._fault(trap) from None
+            self._locate(trap)
+            raise
 
-    def _run(self) -> None:
-        w, ready = self._w, self._ready
-        turns = 0
+    def _run(self) -> bool:
+        w, ready, polling = self._w, self._ready, self._w.polling
+        poll, patience = -1, _PATIENCE  # the address of the last idle poll: the waves beyond it go first
         while ready:
-            turns += 1
-            place = min(ready) if turns % _TURN < _TURN - _REVERSED else max(ready)
+            self._turns += 1
+            if poll < 0:
+                place = min(ready) if self._turns % _TURN < _TURN - _REVERSED else max(ready)
+            elif (place := min((each for each in ready if each[0] > poll), default=min(ready)))[0] <= poll:
+                poll, patience = -1, patience - 1 if polling.idle else _PATIENCE
+                if not patience:
+                    return False
             cohort = ready.pop(place)
             if cohort.waves != w.selected:
                 w.select(cohort.waves)
@@ -94,14 +98,14 @@ class Scheduler:
             if self._tracer:
                 block = self._tracer.visit(block, cohort.waves)
             self._account(block, cohort)
-            steps = iter(block.steps)
-            try:
-                for step in steps:
-                    step(w)
-            except Trap:
-                self._current = block.origins[-1 - length_hint(steps)]
-                raise
+            idle = polling.idle
+            for step, self._current in block.runs.of(w):
+                step(w)
             self._current = block.instructions[-1]
+            if polling.idle > idle:
+                poll = place[0]
+                if polling.idle * STEPS_PER_POLL > self._step_limit:
+                    raise self._waits_for_ever(block)
             if cohort.steps > self._step_limit:
                 raise self._too_long(cohort)
             if block.flow:
@@ -112,6 +116,7 @@ class Scheduler:
             _, cohort, barrier = self._blocked[0]
             reason = "a barrier never opens: a live wave of the workgroup never signals it"
             raise Trap("barrier", reason, _first(cohort.waves), instruction=barrier)
+        return True
 
     def _account(self, block: Block, cohort: _Cohort) -> None:
         w = self._w
@@ -119,6 +124,7 @@ class Scheduler:
         cohort.steps += length
         w.clock += length
         self.visited.add(block)
+        self._path.append((block, cohort.waves))
         self.executed += length * cohort.waves.bit_count()
         if w.tally:
             w.tally.visit(block, cohort.waves)
@@ -168,6 +174,7 @@ class Scheduler:
             self._enqueue(onward, cohort)
         elif flow.kind == "end":
             w.live &= ~cohort.waves
+            w.polling.progress()
             self.most_steps = max(self.most_steps, cohort.steps)
             if races and w.live:
                 races.landed(cohort.waves, 0)
@@ -202,6 +209,8 @@ class Scheduler:
             return
         if w.lds.races:
             w.lds.races.release(opened)
+        if w.races:
+            w.races.order(bits_to_flags(opened, w.count))
         self._arrived &= ~opened
         self._signalled &= ~opened
         blocked, self._blocked = self._blocked, []
@@ -225,23 +234,28 @@ class Scheduler:
                 return Trap("barrier", f"this wave never reaches the barrier {barrier}; {reason}", _first(late))
         return Trap("steps", reason)
 
-    def _fault(self, trap: Trap) -> Fault:
-        w = self._w
-        row = _first(w.selected) if trap.row is None else trap.row
-        lane = int(w.exec[row].argmax()) if trap.lane is None else trap.lane
-        group, wave = divmod(row, w.lds.waves_per_group)
-        instruction = trap.instruction or self._current
-        return Fault(
-            f"{trap}\n  in kernel {self._kernel} on {self._program.target.arch}, instruction {instruction}, "
-            f"workgroup {self._workgroups[group]}, wave {wave}, lane {lane}",
-            trap.kind,
-            kernel=self._kernel,
-            instruction=instruction.text if instruction else None,
-            address=instruction.address if instruction else None,
-            workgroup=self._workgroups[group],
-            wave=wave,
-            lane=lane,
+    def _waits_for_ever(self, block: Block) -> Trap:
+        reason = (
+            f"the step limit is reached: waves have polled global memory {self._step_limit // STEPS_PER_POLL} times, "
+            "and nothing has written to it (see GFXFORGE_STEP_LIMIT)"
         )
+        polls = (i for i in block.instructions if i.access and (i.coherent or i.access.kind == "atomic"))
+        return Trap("steps", reason, instruction=next(polls, None))
+
+    def _locate(self, trap: Trap) -> None:
+        w, size = self._w, self._w.lds.waves_per_group
+        row = trap.row = _first(w.selected) if trap.row is None else trap.row
+        lane = trap.lane = int(w.exec[row].argmax()) if trap.lane is None else trap.lane
+        trap.instruction = trap.instruction or self._current
+        group = range(row - row % size, row - row % size + size)
+        if trap.kind == "unwritten" and (read := w.lds.unwritten.behind(self._retraced(row), [row, *group], lane)):
+            role = f"byte {read.byte} of LDS was read before anything wrote it"
+            trap.other = Other(role, read.instruction, None, read.row % size, read.lane)
+
+    def _retraced(self, row: int) -> Iterator[Instruction]:
+        """A wave's latest instructions, from the current one backwards."""
+        own = (i for block, waves in reversed(self._path) if waves >> row & 1 for i in reversed(block.instructions))
+        return dropwhile(lambda i: i is not self._current, own)
 
 
 def _first(waves: int) -> int:

@@ -47,6 +47,10 @@ def math_library() -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
 def on_fork(**hooks: Callable[[], object]) -> None:
     """Takes the keywords of `os.register_at_fork`."""
     os.register_at_fork(**hooks)

@@ -1,12 +1,15 @@
-"""Assembles, links and disassembles with the locked LLVM tools."""
+"""Assembles, links, disassembles and finds source lines with the locked LLVM tools."""
 
+import json
 import os
 import re
 import struct
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from ..hardware.arch import Arch
 from . import conda, host
@@ -18,7 +21,12 @@ from .storage import cache_dir
 TRIPLE = "amdgcn-amd-amdhsa"
 LOCK = Path(__file__).with_name("llvm.conda.lock")
 
-_PROGRAMS = {"linker": "ld.lld", "assembler": "llvm-mc-22", "disassembler": "llvm-objdump-22"}
+_PROGRAMS = {
+    "linker": "ld.lld",
+    "assembler": "llvm-mc-22",
+    "disassembler": "llvm-objdump-22",
+    "symbolizer": "llvm-symbolizer-22",
+}
 _REFUSED, _NOT_STARTED = 1, 127  # a tool's exit status for bad input, and the dynamic loader's
 _SET_VGPR_MSB, _NOP = 0xBF860000, 0xBF800000
 # objdump prints `text // ADDRESS: WORD WORD`, with single bytes for what is left at the end of a section.
@@ -54,6 +62,20 @@ def disassemble(hsaco: bytes) -> list[Line]:
         banks = int.from_bytes(line.encoding[4:], "little") >> 12 & 0xFF  # the destination's first, here and last there
         hsaco = hsaco.replace(line.encoding, struct.pack("<II", _SET_VGPR_MSB | banks >> 2 | (banks & 3) << 6, _NOP))
     return [writes.get(line.address, line) for line in _objdump(hsaco) if line.address - 4 not in writes]
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int  # 0 for code that the compiler made up
+
+
+def source_frames(hsaco: bytes, addresses: Sequence[int]) -> list[list[Frame]]:
+    """For each address, its line and then the calls that were inlined there. None without debug information."""
+    if b".debug_line\0" not in hsaco or not addresses:
+        return []
+    options = (f"--obj={host.STDIN_PATH}", "--output-style=JSON", "--inlines", "--no-debuginfod")
+    found = json.loads(_run("symbolizer", *options, *map(hex, addresses), stdin=hsaco))
+    return [[Frame(frame["FileName"], frame["Line"]) for frame in each.get("Symbol", [])] for each in found]
 
 
 def _objdump(hsaco: bytes) -> list[Line]:

@@ -16,6 +16,7 @@ def main(arguments: list[str]) -> int:
         "HOME": str(scratch),
         "HYPOTHESIS_STORAGE_DIRECTORY": str(scratch / "hypothesis"),
         # Bazel runs one test on each core.
+        "GFXFORGE_THREADS": "1",
         "OMP_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
         # pytest would compile each plugin's whole package again, to rewrite its assertions.

@@ -17,7 +17,7 @@ def run_tool(ctx, tool, arguments, worker = True, **kwargs):
         executable = tool[DefaultInfo].files_to_run,
         arguments = [args],
         # One thread, since a worker forks; and one order of every set, since the output must not vary.
-        env = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"},
+        env = {"GFXFORGE_THREADS": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONHASHSEED": "0"},
         execution_requirements = {"requires-worker-protocol": "json", "supports-workers": "1"} if worker else {},
         toolchain = None,
         **kwargs

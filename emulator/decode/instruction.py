@@ -1,14 +1,14 @@
 """Decodes an instruction's operands into functions that read and write the waves' registers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, bits_to_flags
 from ..faults import Trap, unsupported
 from ..floats import DTYPES, FLOATS, WIDTHS
 from ..state.registers import EXEC, SCALARS, view_key
@@ -39,6 +39,16 @@ class Access(NamedTuple):
     parts: int = 1
 
 
+class Slot(NamedTuple):
+    """An operand, apart from its parameter: its first register, or a constant's bits."""
+
+    file: str  # v, s or constant
+    kind: str
+    part: int = 0  # of its register, in units of `kind`
+    written: bool = False
+    is_mask: bool = False
+
+
 def register_bits(vector: bool, first: int, count: int, half: int | None = None) -> int:
     """Registers as a set of bits: one for each scalar register, then one for each half of a vector register."""
     if not vector:
@@ -56,6 +66,7 @@ class Instruction:
     writes = 0
     address_reads = 0  # those of `reads` that say where its access goes
     access: Access | None = None
+    coherent = False  # its access may be an atomic one
     queues: tuple[str, ...] = ()  # the kinds of memory traffic that it starts; waits.py maps them to counters
     waits: tuple[tuple[str, int], ...] = ()  # counters, each with the number that may stay outstanding
     lane_map: Array | None = None  # with DPP, the lane that each lane's first source comes from
@@ -67,6 +78,17 @@ class Instruction:
         self.target = target
         self.mode = mode
         self.name, self.operands, self.modifiers = split(text)
+        # Instructions with the same form and slots do the same, each to its own parameters.
+        self.form: list[Hashable] = [self.name, len(self.operands), *self.modifiers.items()]
+        self.slots: list[Slot] = []
+        self.parameters: list[int] = []
+
+    def part(self, text: str) -> Self:
+        """One of the instructions that this one issues together."""
+        part = type(self)(text, self.address, self.encoding, self.target, self.mode)
+        self.form += part.form
+        part.form, part.slots, part.parameters = self.form, self.slots, self.parameters
+        return part
 
     def __str__(self) -> str:
         return f"`{self.text}` at {self.address:#x}"
@@ -119,68 +141,99 @@ class Instruction:
                 self.reads |= touched
         return operand
 
+    def slot(self, index: int, *, written: bool = False) -> int:
+        """Gives compiled code a range of vector registers, and returns its number."""
+        if (operand := self.registers(index, written=written)).file != "v":
+            raise unsupported(f"{self.operands[index]} as an operand of {self.name}")
+        self.slots.append(Slot("v", "u32", written=written))
+        self.parameters.append(operand.first)
+        return len(self.slots) - 1
+
     def source(self, index: int | str, kind: str = "u32", part: int = 0, *, like: str | None = None) -> Reader:
         """Reads an operand as [rows, lanes], [rows, 1] or a constant, without modifiers.
 
         `part` counts in units of `kind` from the operand's low end. A constant is encoded as for the type `like`.
         """
         operand = self.operand(index)
+        self.form.append(operand[-3:])  # its modifiers
         if operand.file in ("v", "s"):
-            read, touched = _register_reader(operand.file == "v", operand.first, kind, operand.half or part)
-            self.reads |= touched
-            is_indexed = self.mode.indexed & 1 and index == 1 and operand.file == "v" and self.name.startswith("v_")
-            return _indexed_reader(operand.first, kind, self.source("m0")) if is_indexed else read
+            slot, register, read, touched = _register_reader(operand.file, operand.first, kind, operand.half or part)
+            if self.mode.indexed & 1 and index == 1 and operand.file == "v" and self.name.startswith("v_"):
+                read = _indexed_reader(operand.first, kind, self.source("m0"))
+            return self._reader(slot, register, read, touched)
         if operand.file == "literal" and len(self.encoding) == 12 and self.encoding[3] < 0xC0:  # one of 64 bits
             operand = Operand("inline", value=int.from_bytes(self.encoding[4:], "little"))
-        value = _constant(operand.file, repr(operand.value), kind, like or kind, part)
-        return lambda _: value
+        return self._reader(*_constant(operand.file, repr(operand.value), kind, like or kind, part))
+
+    def immediate(self, kind: str) -> Reader:
+        """Reads the 16 bits in the instruction's word, extended to 32."""
+        return self._reader(*_constant("inline", str(self.simm16 & (-1 if kind == "i32" else 0xFFFF)), kind, kind, 0))
 
     def dest(self, index: int | str, kind: str = "u32", part: int = 0) -> Writer:
         """Writes an operand in the active lanes or the running waves. Values are converted as by `astype`."""
         operand = self.operand(index)
         if operand.file == "null":
-            return lambda w, value: None
+            return self._discarded()
         if operand.file not in ("v", "s"):
             raise unsupported(f"writing to {self.operands[index] if isinstance(index, int) else index}")
-        write, touched = _register_writer(operand.file == "v", operand.first, kind, operand.half or part)
-        self.writes |= touched
-        return write
+        return self._writer(*_register_writer(operand.file, operand.first, kind, operand.half or part))
 
     def mask_source(self, index: int | str) -> Reader:
         """Reads a lane mask as [rows, lanes] booleans."""
-        operand = self.registers(index, count=self.target.lanes // 32)
+        operand, lanes = self.operand(index), self.target.lanes
         if operand.file == "s":
-            return lambda w: w.lane_flags(operand.first)
-        flags = np.array([int(operand.value) >> lane & 1 for lane in range(self.target.lanes)], bool)
-        return lambda w: w.spread(flags)
+            slot, touched = Slot("s", f"u{lanes}", is_mask=True), register_bits(False, operand.first, lanes // 32)
+            return self._reader(slot, operand.first, lambda w: w.lane_flags(operand.first), touched)
+        mask = int(operand.value) & (1 << lanes) - 1
+        flags = bits_to_flags(mask, lanes)
+        return self._reader(Slot("constant", f"u{lanes}", is_mask=True), mask, lambda w: w.spread(flags))
 
     def mask_dest(self, index: int | str) -> Writer:
-        operand = self.registers(index, written=True, count=self.target.lanes // 32)
+        operand, lanes = self.operand(index), self.target.lanes
         if operand.file == "null":
-            return lambda w, flags: None
-        return lambda w, flags: w.set_lane_flags(operand.first, flags)
+            return self._discarded()
+        slot = Slot("s", f"u{lanes}", written=True, is_mask=True)
+        touched = register_bits(False, operand.first, lanes // 32)
+        return self._writer(slot, operand.first, lambda w, flags: w.set_lane_flags(operand.first, flags), touched)
+
+    def _discarded(self) -> Writer:
+        self.form.append(("null", len(self.slots)))
+        return lambda w, value: None
+
+    def _reader(self, slot: Slot, parameter: int, read: Reader, touched: int = 0) -> Reader:
+        self.slots.append(slot)
+        self.parameters.append(parameter)
+        self.reads |= touched
+        return read
+
+    def _writer(self, slot: Slot, parameter: int, write: Writer, touched: int) -> Writer:
+        self.slots.append(slot)
+        self.parameters.append(parameter)
+        self.writes |= touched
+        return write
 
 
-def _touched(vector: bool, first: int, kind: str, part: int) -> int:
+def _located(file: str, first: int, kind: str, part: int, written: bool) -> tuple[Slot, int, int]:
+    """An operand's slot, its first register, and the bits of those that it touches."""
     width = WIDTHS[kind]
-    half = part * width // 16 % 2 if width < 32 else None
-    return register_bits(vector, first + part * width // 32, max(1, width // 32), half)
+    register, half = first + part * width // 32, part * width // 16 % 2 if width < 32 else None
+    slot = Slot(file, kind, part % (32 // width) if width < 32 else 0, written)
+    return slot, register, register_bits(file == "v", register, max(1, width // 32), half)
 
 
 @lru_cache(maxsize=1 << 14)
-def _register_reader(vector: bool, first: int, kind: str, part: int) -> tuple[Reader, int]:
-    dtype, width = DTYPES[kind], WIDTHS[kind]
-    touched = _touched(vector, first, kind, part)
-    if width <= 32:
-        return itemgetter(view_key(vector, first + part * width // 32, dtype, part % (32 // width))), touched
-    low, high = (view_key(vector, first + 2 * part + k, np.uint32) for k in range(2))
+def _register_reader(file: str, first: int, kind: str, part: int) -> tuple[Slot, int, Reader, int]:
+    dtype, (slot, register, touched) = DTYPES[kind], _located(file, first, kind, part, False)
+    if WIDTHS[kind] <= 32:
+        return slot, register, itemgetter(view_key(file == "v", register, dtype, slot.part)), touched
+    low, high = (view_key(file == "v", register + k, np.uint32) for k in range(2))
 
     def read(w: Waves) -> Array:
         pairs = np.empty((*w[low].shape, 2), np.uint32)
         pairs[..., 0], pairs[..., 1] = w[low], w[high]
         return pairs.view(dtype)[..., 0]
 
-    return read, touched
+    return slot, register, read, touched
 
 
 def _indexed_reader(first: int, kind: str, m0: Reader) -> Reader:
@@ -195,20 +248,18 @@ def _indexed_reader(first: int, kind: str, m0: Reader) -> Reader:
 
 
 @lru_cache(maxsize=1 << 14)
-def _register_writer(vector: bool, first: int, kind: str, part: int) -> tuple[Writer, int]:
-    dtype, width = DTYPES[kind], WIDTHS[kind]
-    touched = _touched(vector, first, kind, part)
-    if width == 64:
-        low, high = (_register_writer(vector, first + k, "u32", 0)[0] for k in range(2))
+def _register_writer(file: str, first: int, kind: str, part: int) -> tuple[Slot, int, Writer, int]:
+    dtype, (slot, register, touched) = DTYPES[kind], _located(file, first, kind, part, True)
+    if WIDTHS[kind] == 64:
+        low, high = (_register_writer(file, register + k, "u32", 0)[2] for k in range(2))
 
         def write_pair(w: Waves, value: Array) -> None:
             pattern = value.astype(dtype).view(np.uint64)
             low(w, pattern)
             high(w, pattern >> 32)
 
-        return write_pair, touched
-    register = first + part * width // 32
-    key = view_key(vector, register, dtype, part % (32 // width))
+        return slot, register, write_pair, touched
+    key = view_key(file == "v", register, dtype, slot.part)
 
     def write_vector(w: Waves, value: Array) -> None:
         if w.full:
@@ -226,11 +277,12 @@ def _register_writer(vector: bool, first: int, kind: str, part: int) -> tuple[Wr
         write_scalar(w, value)
         w.refresh_exec()
 
-    return write_vector if vector else write_exec if register & ~1 == EXEC else write_scalar, touched
+    write = write_vector if file == "v" else write_exec if register & ~1 == EXEC else write_scalar
+    return slot, register, write, touched
 
 
 @lru_cache(maxsize=1 << 12)
-def _constant(file: str, text: str, kind: str, like: str, part: int) -> Array:
+def _constant(file: str, text: str, kind: str, like: str, part: int) -> tuple[Slot, int, Reader]:
     width = WIDTHS[kind]
     if "." in text:
         encoded_as = like if like in FLOATS else "f64" if WIDTHS[like] == 64 else "f32"
@@ -247,4 +299,6 @@ def _constant(file: str, text: str, kind: str, like: str, part: int) -> Array:
                 pattern -= 1 << 32
     if width == 32:
         part = 0  # a packed operand's constant stands for both words
-    return np.array(pattern >> part * width & (1 << width) - 1, DTYPES[f"u{width}"]).view(DTYPES[kind])
+    pattern = pattern >> part * width & (1 << width) - 1
+    number: Array = np.array(pattern, DTYPES[f"u{width}"]).view(DTYPES[kind])
+    return Slot("constant", kind), pattern, lambda _: number

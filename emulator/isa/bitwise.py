@@ -1,5 +1,7 @@
 """Bit arithmetic that scalar and vector instructions share."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ..arrays import Array
@@ -18,7 +20,6 @@ LOGIC: dict[str, Function] = {
     **dict.fromkeys(("orn1", "or_not0"), lambda a, b: ~a | b),
     **dict.fromkeys(("orn2", "or_not1"), lambda a, b: a | ~b),
 }
-_REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
 
 
 def long(x: Array) -> Array:
@@ -42,6 +43,15 @@ def field(value: Array, offset: Array, width: Array) -> Array:
     return np.where(width == 0, value.dtype.type(0), value >> offset.astype(value.dtype) << spare >> spare)  # type: ignore[no-any-return]
 
 
+def fields(words: Sequence[Array], width: int) -> list[Array]:
+    """The numbers of `width` bits that are packed in consecutive words."""
+    found = []
+    for index, shift in (divmod(start, 32) for start in range(0, 32 * len(words), width)):
+        low = words[index] >> shift
+        found.append((low | words[index + 1] << 32 - shift if shift + width > 32 else low) & (1 << width) - 1)
+    return found
+
+
 def ones(width: Array, offset: Array, dtype: type) -> Array:
     one, limit = dtype(1), 8 * np.dtype(dtype).itemsize - 1
     mask: Array = (one << (width & limit).astype(dtype)) - one << (offset & limit).astype(dtype)
@@ -49,7 +59,12 @@ def ones(width: Array, offset: Array, dtype: type) -> Array:
 
 
 def reverse(x: Array) -> Array:
-    return _REVERSED_BYTES[np.asarray(x)[..., None].copy().view(np.uint8)[..., ::-1]].copy().view(x.dtype)[..., 0]
+    """Swaps neighbouring bits, then pairs, and so on up to halves."""
+    pattern, size = bits(x), 8 * x.itemsize
+    for shift in (1 << k for k in range(size.bit_length() - 1)):
+        lower = ((1 << size) - 1) // ((1 << shift) + 1)
+        pattern = (pattern & lower) << shift | pattern >> shift & lower
+    return pattern.view(x.dtype)
 
 
 def trailing_zeros(x: Array) -> Array:

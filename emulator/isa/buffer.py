@@ -11,14 +11,15 @@ from . import spaces
 from .atomics import Atomic
 from .registry import decodes
 from .transfer import SIZED, collect, deliver, size_of
-from .vmem import CACHE_POLICIES, copy_to_consecutive_lds, returns_old_value
+from .vmem import copy_to_consecutive_lds, returns_old_value, take_cache_policy
 
 
 class _Access:
     """An instruction's addressing, whose operands start at `first`."""
 
     def __init__(self, i: Instruction, kind: str, first: int, size: int) -> None:
-        i.ignore(*CACHE_POLICIES)
+        take_cache_policy(i)
+        self._i = i
         self.size = size
         self.offset = i.number("offset")
         indexed, displaced = i.flag("idxen"), i.flag("offen")
@@ -62,18 +63,18 @@ class _Access:
     def load(self, w: Waves) -> Array:
         addresses, room = self.locate(w)
         if room is None:
-            return spaces.load_scratch(w, addresses, w.exec, self.size)
+            return spaces.load_scratch(w, self._i, addresses, w.exec, self.size)
         pieces = self._pieces(w, room)
-        parts = [spaces.load_global(w, addresses + at, w.exec & (room >= at + n), n) for at, n in pieces]
-        return np.concatenate(parts, axis=2)
+        parts = [spaces.load_global(w, self._i, addresses + at, w.exec & (room >= at + n), n) for at, n in pieces]
+        return np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
 
     def store(self, w: Waves, data: Array) -> None:
         addresses, room = self.locate(w)
         if room is None:
-            spaces.store_scratch(w, addresses, w.exec, data)
+            spaces.store_scratch(w, self._i, addresses, w.exec, data)
             return
         for at, n in self._pieces(w, room):
-            spaces.store_global(w, addresses + at, w.exec & (room >= at + n), data[..., at : at + n])
+            spaces.store_global(w, self._i, addresses + at, w.exec & (room >= at + n), data[..., at : at + n])
 
 
 @decodes(rf"buffer_load_{SIZED}", "vmem")
@@ -104,6 +105,6 @@ def _atomic(i: Instruction, mnemonic: str) -> Step:
         addresses, room = access.locate(w)
         if room is None:
             raise unsupported("atomics on scratch")
-        deliver_to(w, spaces.atomic_global(w, atomic, addresses, w.exec & (room >= atomic.size), data(w)))
+        deliver_to(w, spaces.atomic_global(w, i, atomic, addresses, w.exec & (room >= atomic.size), data(w)))
 
     return step

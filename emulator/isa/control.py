@@ -16,7 +16,8 @@ _HINTS = (
     "nop|clause|delay_alu|setprio|setprio_inc_wg|sleep|sleep_var|wakeup|wait_alu|waitcnt_depctr|wait_xcnt|"
     "inst_prefetch|set_inst_prefetch_distance|prefetch_inst|prefetch_inst_pc_rel|prefetch_data|prefetch_data_pc_rel|"
     "buffer_prefetch_data|dcache_inv|dcache_inv_vol|dcache_wb|dcache_wb_vol|icache_inv|gl1_inv|incperflevel|"
-    "decperflevel|ttracedata|ttracedata_imm|wait_expcnt|waitcnt_expcnt|wait_event|wait_bvhcnt|wait_tensorcnt"
+    "decperflevel|ttracedata|ttracedata_imm|wait_expcnt|waitcnt_expcnt|wait_event|wait_bvhcnt|wait_tensorcnt|"
+    "version"
 )
 _COUNTERS = ("vm", "vs", "lgkm", "load", "store", "sample", "ds", "km", "async")
 _MODE_REGISTER = 1
@@ -29,7 +30,7 @@ def _hint(i: Instruction) -> None:
     i.modifiers.clear()
 
 
-@decodes(r"v_nop|v_pipeflush")
+@decodes(r"v_nop|v_pipeflush|v_clrexcp|ds_nop")
 def _vector_hint(i: Instruction) -> None:
     pass
 
@@ -44,6 +45,14 @@ def _message(i: Instruction) -> None:
     if "MSG_DEALLOC_VGPRS" not in i.text:
         raise unsupported(i.text)
     i.modifiers.clear()
+
+
+@decodes(r"s_sendmsg_rtn_b(32|64)", "other")
+def _ask(i: Instruction, width: str) -> Step:
+    if "MSG_RTN_GET_REALTIME" not in i.text:
+        raise unsupported(i.text)
+    i.queues = ("smem",)
+    return combine(i.dest(0, f"u{width}"), np.array, [lambda w: np.array(w.clock)])
 
 
 @decodes(r"s_endpgm", "branch")
@@ -174,9 +183,12 @@ def _get_register(i: Instruction) -> Step:
             return np.array(w.clock >> (32 if "_HI" in i.text else 0))
         if "MEM_BASES" in i.text:
             return np.array(SHARED_APERTURE >> 32 | PRIVATE_APERTURE >> 48)
-        return np.array(i.mode if register == _MODE_REGISTER else 0)  # not in a cluster, and every hardware id is 0
+        # It is in no cluster, no exception is pending, and every hardware id is 0.
+        return np.array(i.mode if register == _MODE_REGISTER else 0)
 
-    if register != _MODE_REGISTER and not re.search(r"SHADER_CYCLES|MEM_BASES|IB_STS2|HW_ID|XCC_ID", i.text):
+    if register != _MODE_REGISTER and not re.search(
+        r"SHADER_CYCLES|MEM_BASES|IB_STS2|HW_ID|XCC_ID|TRAPSTS|EXCP_FLAG", i.text
+    ):
         raise unsupported(i.text)
     return combine(i.dest(0), lambda x: x >> offset & (1 << width) - 1, [value])
 

@@ -9,6 +9,7 @@ from ..decode.instruction import Instruction, Reader, Step, Writer
 from ..decode.target import Rounding
 from ..floats import DTYPES, FLOATS, WIDTHS, bits, wide
 from ..state.waves import Waves
+from . import bitwise
 from .operands import Function, combine, mapped, operation, rounded, source
 from .registry import decodes
 
@@ -101,7 +102,7 @@ def _format(i: Instruction, name: str) -> type:
 
 def _power_of_two(i: Instruction, index: int) -> Reader:
     """A scaled conversion keeps only its scale's exponent."""
-    return mapped(i.source(index, like="f32"), lambda x: floats.values_of(ml_dtypes.float8_e8m0fnu)[x >> 23 & 255])
+    return mapped(i.source(index, like="f32"), lambda x: floats.decode_small(x >> 23, ml_dtypes.float8_e8m0fnu))
 
 
 def _writers(i: Instruction, kind: str, count: int, first: int = 0) -> list[Writer]:
@@ -110,13 +111,13 @@ def _writers(i: Instruction, kind: str, count: int, first: int = 0) -> list[Writ
 
 def _widen(i: Instruction, name: str, part: int, writers: list[Writer], scale: Reader | None) -> Step:
     """Decodes as many numbers as there are writers, from the source's `part`th group of that size."""
-    values, width = floats.values_of(_format(i, name)), 4 if name == "fp4" else 8
+    dtype, width = _format(i, name), 4 if name == "fp4" else 8
     read = i.source(1, f"u{max(8, width * len(writers))}", part)
 
     def step(w: Waves) -> None:
         packed, factor = read(w).copy(), scale(w) if scale else 1
         for k, write in enumerate(writers):
-            write(w, values[packed >> k * width & (1 << width) - 1] * factor)
+            write(w, floats.decode_small(packed >> k * width & (1 << width) - 1, dtype) * factor)
 
     return step
 
@@ -134,9 +135,9 @@ def _from_small(i: Instruction, scaled: str, packed: str, kind: str, name: str) 
 
 @decodes(rf"v_cvt_scale_pk8_(f32|f16|bf16)_{_SMALL}")
 def _eight_from_small(i: Instruction, kind: str, name: str) -> Step:
-    read, powers = i.source(2), floats.values_of(ml_dtypes.float8_e8m0fnu)
+    read, powers = i.source(2), ml_dtypes.float8_e8m0fnu
     lanes = np.arange(i.target.lanes) % 16  # without `scale_sel`, both halves take the lower one's first byte
-    return _widen(i, name, 0, _writers(i, kind, 8), lambda w: powers[w.spread(read(w))[:, lanes] & 255])
+    return _widen(i, name, 0, _writers(i, kind, 8), lambda w: floats.decode_small(w.spread(read(w))[:, lanes], powers))
 
 
 @decodes(rf"v_cvt_(scalef32_|)pk(8?)_{_SMALL}_(f32|f16|bf16)")
@@ -149,15 +150,44 @@ def _to_small(i: Instruction, scaled: str, eight: str, name: str, origin: str) -
     scale = _power_of_two(i, len(i.operands) - 1) if scaled else lambda _: np.array(1.0)
     chosen = i.numbers("op_sel")
     write = i.dest(0, f"u{count * width}", chosen[-2] + 2 * chosen[-1] if count * width == 8 else chosen[-1])
-    largest = float(ml_dtypes.finfo(dtype).max)
 
     def function(factor: Array, *values: Array) -> Array:
-        packed: Array = np.array(0, np.uint64)
-        for k, value in enumerate(values):
-            x = wide(value) / factor
-            if i.mode.saturates:
-                x = np.where(np.isinf(x), x, np.clip(x, -largest, largest))
-            packed = packed | bits(floats.narrow(x, dtype)).astype(np.uint64) << k * width
-        return packed
+        return sum(_encoded(i, value, factor, dtype) << k * width for k, value in enumerate(values))  # type: ignore[return-value]
 
     return combine(write, function, [scale, *readers])
+
+
+def _encoded(i: Instruction, value: Array, scale: Array, dtype: type) -> Array:
+    """The bits of a small float, as uint64."""
+    x, largest = wide(value) / scale, float(ml_dtypes.finfo(dtype).max)
+    if i.mode.saturates:
+        x = np.where(np.isinf(x), x, np.clip(x, -largest, largest))
+    return bits(floats.narrow(x, dtype)).astype(np.uint64)
+
+
+@decodes(r"v_cvt_scalef32_pk32_(f32|f16|bf16)_(fp6|bf6)")
+def _from_six_bits(i: Instruction, kind: str, name: str) -> Step:
+    readers, scale, writers = [i.source(1, "u32", k) for k in range(6)], _power_of_two(i, 2), _writers(i, kind, 32)
+
+    def step(w: Waves) -> None:
+        factor, patterns = scale(w), bitwise.fields([read(w) for read in readers], 6)
+        for write, pattern in zip(writers, patterns, strict=True):
+            write(w, floats.decode_small(pattern, _format(i, name)) * factor)
+
+    return step
+
+
+@decodes(r"v_cvt_scalef32_(pk32|2xpk16)_(fp6|bf6)_(f32|f16|bf16)")
+def _to_six_bits(i: Instruction, form: str, name: str, origin: str) -> Step:
+    """Two sources take turns."""
+    sources = 1 if form == "pk32" else 2
+    readers = [i.source(1 + k % sources, origin, k // sources) for k in range(32)]
+    scale, writers = _power_of_two(i, 1 + sources), [i.dest(0, "u32", k) for k in range(6)]
+
+    def step(w: Waves) -> None:
+        patterns = [_encoded(i, read(w), scale(w), _format(i, name)) for read in readers]
+        for k, write in enumerate(writers):
+            shifts = ((pattern, 6 * n - 32 * k) for n, pattern in enumerate(patterns))
+            write(w, sum(x << shift if shift >= 0 else x >> -shift for x, shift in shifts if -6 < shift < 32))
+
+    return step

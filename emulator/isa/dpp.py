@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 from ..decode.instruction import Instruction, Step
-from ..state.registers import EXEC
+from ..state.registers import EXEC, Active
 from ..state.waves import Waves
 
 _NOWHERE = -1
@@ -64,12 +64,12 @@ def take_dpp(i: Instruction) -> Callable[[Step], Step] | None:
                 w.dpp_valid = w.exec
                 inner(w)
                 return
-            active, full = w.exec, w.full
-            w.dpp_valid = in_range if reads_inactive else in_range & active[:, lane_map]
-            w.exec, w.full = active & enabled & (zero_when_invalid | w.dpp_valid), False
+            active = w.active
+            w.dpp_valid = in_range if reads_inactive else in_range & active.flags.take(lane_map, axis=1)
+            w.active = Active(active.flags & enabled & (zero_when_invalid | w.dpp_valid), False, b"")
             inner(w)
-            w.exec, w.full = active, full
-            if i.writes >> EXEC & 1:
+            w.active = active
+            if i.writes >> EXEC & 3:
                 w.refresh_exec()
 
         return step

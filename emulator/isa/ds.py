@@ -26,9 +26,24 @@ def _load(i: Instruction, size: int, deliver_to: Deliver) -> Step:
     return lambda w: deliver_to(w, w.lds.load(w, i, w.lds.pattern(w, address(w)), offset, size))
 
 
+def _load_words(i: Instruction, size: int, offsets: list[int]) -> Step:
+    """Straight into the registers, since kernels do little else as often."""
+    i.queues = ("lds",)
+    address, first = _address(i, 1, "load", size, len(offsets)), i.registers(0, written=True).first
+
+    def step(w: Waves) -> None:
+        pattern = w.lds.pattern(w, address(w))
+        for part, offset in enumerate(offsets):
+            w.lds.load(w, i, pattern, offset, size, w.vectors(first + part * size // 4, size // 4))
+
+    return step
+
+
 @decodes(rf"ds_(?:read|load)_{SIZED}", "lds")
 def _load_plain(i: Instruction, before: str, name: str, after: str) -> Step:
-    return _load(i, size_of(name), deliver(i, name, before + after))
+    if (size := size_of(name)) >= 4:
+        return _load_words(i, size, [i.number("offset")])
+    return _load(i, size, deliver(i, name, before + after))
 
 
 @decodes(r"ds_read_(b\d+)_tr_b(\d+)|ds_load_tr(\d+)_(b\d+)", "lds")
@@ -43,15 +58,7 @@ def _offsets(i: Instruction, size: int, far: str) -> list[int]:
 
 @decodes(rf"ds_(?:read|load){_PAIR}", "lds")
 def _load_pair(i: Instruction, far: str, name: str) -> Step:
-    i.queues = ("lds",)
-    size, deliver_to = size_of(name), deliver(i, name, "")
-    address, offsets = _address(i, 1, "load", size, 2), _offsets(i, size, far)
-
-    def step(w: Waves) -> None:
-        pattern = w.lds.pattern(w, address(w))
-        deliver_to(w, np.concatenate([w.lds.load(w, i, pattern, offset, size) for offset in offsets], axis=2))
-
-    return step
+    return _load_words(i, size_of(name), _offsets(i, size_of(name), far))
 
 
 @decodes(rf"ds_(?:write|store)_{SIZED}", "lds")
@@ -82,9 +89,11 @@ def lds_atomic(w: Waves, i: Instruction, atomic: Atomic, addresses: Array, activ
     found = w.lds.peek(w, pattern, atomic.size)
     final = found.copy()
     if not pattern.empty:
-        used = pattern.active
-        found[used], final[used] = atomic.apply(pattern.active_index, found[used], data[used])
+        used, places = pattern.active, pattern.addresses + (w.row_numbers // w.lds.waves_per_group << 32)
+        found[used], final[used] = atomic.apply(places[used], found[used], data[used])
     w.lds.store(w, i, pattern, 0, final, "atomic")
+    if w.races and i.writes:  # it may be taking a lock
+        w.races.order(np.flatnonzero(w.running[: w.count]))
     return found
 
 

@@ -8,10 +8,8 @@ from .registry import decode, decodes
 @decodes(r"v_dual_\w+")
 def _dual(i: Instruction) -> Step:
     i.modifiers.clear()
-    x, y = (
-        Instruction(text.replace("v_dual_", "v_"), i.address, i.encoding, i.target, i.mode)
-        for text in i.text.split(" :: ")
-    )
+    i.form.clear()  # the parts add theirs
+    x, y = (i.part(text.replace("v_dual_", "v_")) for text in i.text.split(" :: "))
     run_x, run_y = decode(x), decode(y)
     assert run_x
     assert run_y

@@ -1,5 +1,8 @@
 """Floating-point arithmetic, on the vector unit and, where a chip has it, the scalar one."""
 
+import math
+from functools import cache
+
 import numpy as np
 
 from .. import floats
@@ -15,6 +18,7 @@ from .registry import decodes
 FLOAT = "(f16|bf16|f32|f64)"
 EXTREMES = "(min3?|max3?|minmax|maxmin|med3|minimum3?|maximum3?|minimummaximum|maximumminimum)(?:_num)?"
 _ONE = np.array(1.0)
+_PI_BITS = 1201
 
 
 def arithmetic(i: Instruction, name: str, kind: str) -> Function:
@@ -35,7 +39,7 @@ def arithmetic(i: Instruction, name: str, kind: str) -> Function:
         }
         return directed[name]
     if name == "fma":
-        return floats.fma32 if kind == "f32" else floats.fma
+        return floats.fma
     ufunc: np.ufunc = {"add": np.add, "sub": np.subtract, "subrev": np.subtract, "mul": np.multiply}[name]
     function: Function = ufunc if kind in ("f32", "f64") else lambda a, b: ufunc(wide(a), wide(b))
     return (lambda a, b: function(b, a)) if name == "subrev" else function
@@ -105,11 +109,16 @@ def _exponent(i: Instruction, whole: str, kind: str) -> Step:
     return operation(i, whole, [kind], lambda x: np.where(np.isfinite(x), np.frexp(x)[1], 0))
 
 
+def _ldexp(x: Array, power: Array) -> Array:
+    if x.dtype == np.float64:
+        return np.asarray(np.ldexp(x, np.clip(power, -4000, 4000)))
+    return floats.scaled(wide(x), np.clip(power, -600, 600))  # so that float64 holds the exact result
+
+
 @decodes(rf"v_ldexp_{FLOAT}")
 def _scale(i: Instruction, kind: str) -> Step:
-    limit = 4000 if kind == "f64" else 600  # so that float64 holds the exact result
     kinds = [kind, "i16" if kind == "f16" else "i32"]
-    return operation(i, kind, kinds, lambda x, power: np.ldexp(wide(x), np.clip(power, -limit, limit)))
+    return operation(i, kind, kinds, _ldexp)
 
 
 _TRANSCENDENTALS: dict[str, Function] = {
@@ -134,6 +143,33 @@ def _transcendental(i: Instruction, name: str, kind: str) -> Step:
     if name == "exp":  # a denormal power gives 1 anyway
         return operation(i, kind, [kind], lambda x: floats.flush(np.exp2(x, dtype=np.float64).astype(np.float32)))
     return operation(i, kind, [kind], lambda x: floats.flush(function(wide(floats.flush(x))).astype(np.float32)))
+
+
+@cache
+def _two_over_pi() -> int:
+    """Its first `_PI_BITS` bits after the point, by Machin's formula."""
+    one = 1 << _PI_BITS + 64
+
+    def arctan_of_inverse(n: int) -> int:
+        return sum((-1) ** k * (one // ((2 * k + 1) * n ** (2 * k + 1))) for k in range(_PI_BITS // 2))
+
+    return (one << _PI_BITS + 1) // (16 * arctan_of_inverse(5) - 4 * arctan_of_inverse(239))
+
+
+@cache
+def _segment(exponent: int, number: int) -> float:
+    shift = 53 * number + max(0, exponent - 1077)
+    bits = (_two_over_pi() << shift >> _PI_BITS - 53) & (1 << 53) - 1
+    return math.ldexp(bits, -53 - shift + (128 if exponent >= 1968 else 0))
+
+
+@decodes(r"v_trig_preop_f64")
+def _reduce_angle(i: Instruction) -> Step:
+    """53 bits of 2/π, from the place at which they start to matter to a sine of the first source."""
+    segment = np.frompyfunc(_segment, 2, 1)
+    return operation(
+        i, "f64", ["f64", "u32"], lambda x, n: np.asarray(segment(_biased_exponent(x), n & 31), np.float64)
+    )
 
 
 def _biased_exponent(x: Array) -> Array:
@@ -161,7 +197,7 @@ def _scale_for_division(i: Instruction, kind: str) -> Step:
             (_biased_exponent(above) <= low, power, False),
         )
         conditions, powers, flags = zip(*cases, strict=True)
-        write(w, np.where((above == 0) | (below == 0), np.nan, np.ldexp(x, np.select(conditions, powers))))
+        write(w, np.where((above == 0) | (below == 0), np.nan, floats.scaled(wide(x), np.select(conditions, powers))))
         write_flags(w, np.select(conditions, flags, False))
 
     return step

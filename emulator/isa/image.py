@@ -10,7 +10,7 @@ from ..faults import Trap, unsupported
 from ..state.images import ADDRESS_MODES, LINEAR, TRUNCATES, UNNORMALISED, Image
 from ..state.waves import Waves
 from .registry import decodes
-from .vmem import CACHE_POLICIES
+from .vmem import take_cache_policy
 
 _SUBTEXELS = 256  # a filter's weights have eight bits
 
@@ -21,7 +21,7 @@ _Read = Callable[[Image, list[int], list[Array]], Array]
 class _Operands:
     def __init__(self, i: Instruction, addresses: int, kind: str = "u32", whole: int = 0) -> None:
         """The first `whole` addresses are words even where `a16` makes the others halves."""
-        i.ignore(*CACHE_POLICIES)
+        take_cache_policy(i)
         if i.modifiers.pop("dim", "") != "SQ_RSRC_IMG_2D":
             raise unsupported("images that are not 2D")
         self.mask = i.number("dmask")

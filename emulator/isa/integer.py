@@ -185,10 +185,8 @@ def _permute_bytes(high: Array, low: Array, selector: Array) -> Array:
     for shift in range(0, 32, 8):
         choice = (selector >> shift & 255).astype(np.uint64)
         byte = pool >> (choice & 7) * 8 & 255
-        if (choice > 7).any():
-            filled = np.where(choice < 12, pool >> (choice & 3) * 16 + 15 & 1, choice > 12)
-            byte = np.where(choice > 7, filled * 255, byte)
-        word = word | byte << shift
+        filled = np.where(choice < 12, pool >> (choice & 3) * 16 + 15 & 1, choice > 12)
+        word = word | np.where(choice > 7, filled * 255, byte) << shift
     return word
 
 
@@ -254,6 +252,16 @@ def _other(i: Instruction, name: str) -> Step:
 def _sum_of_differences(i: Instruction, high: str, width: str) -> Step:
     function = clamped(i, "u32", lambda a, b, c: (_differences(a, b, int(width)) << (16 if high else 0)) + c)
     return operation(i, "u32", ["u32"] * 3, function)
+
+
+@decodes(r"v_msad_u8")
+def _sum_of_masked_differences(i: Instruction) -> Step:
+    """Bytes that are zero in the second source do not count."""
+
+    def function(a: Array, b: Array, c: Array) -> Array:
+        return sum(abs(x - y) * (y != 0) for x, y in zip(_parts(a, 8), _parts(b, 8), strict=True)) + c
+
+    return operation(i, "u32", ["u32"] * 3, clamped(i, "u32", function))
 
 
 @decodes(r"v_mbcnt_(lo|hi)_u32_b32")

@@ -11,7 +11,9 @@ from .registry import decodes
 
 
 def _gather(w: Waves, values: Array, lanes: Array) -> Array:
-    return w.spread(values)[w.row_numbers, lanes]
+    if lanes.ndim == 1:
+        return w.spread(values).take(lanes, axis=1)
+    return w.spread(values).take(w.row_numbers * w.lanes + lanes)
 
 
 def _active_only(w: Waves, values: Array) -> Array:

@@ -4,8 +4,10 @@ A lane holds one row of A or column of B, and the lane groups share out k. Any o
 product, so only block scales and operands of different widths need to know the true one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -13,56 +15,48 @@ import numpy as np
 from ...toolchain.integers import cdiv
 from .. import floats
 from ..arrays import Array
-from ..decode.instruction import Instruction, Reader, Step
+from ..decode.instruction import Instruction, Step
 from ..faults import unsupported
-from ..floats import DTYPES, WIDTHS
-from ..state.waves import Waves
-from .bitwise import saturated
-from .packed import factor_values
+from ..floats import DTYPES, WIDTHS, wide
+from ..native.forms import compiled, joined
+from ..native.products import Convert, Factor, Result, product_form
+from .bitwise import fields, saturated
+from .packed import factor_pair
 from .registry import decodes
 
 _FORMATS = ("fp8", "bf8", "fp6", "bf6", "fp4")
-_Decode = Callable[[Array], Array]
 
 
-def _decoder(i: Instruction, name: str, signed: bool = True) -> _Decode:
-    """Turns [..., words] into the float64 numbers that are packed in them."""
+def _unpacker(i: Instruction, name: str, signed: bool) -> tuple[int, Convert]:
+    """The width of a format, and a function from words to the float64 numbers that are packed in them."""
     if name in ("f16", "bf16"):
-        halves = factor_values(i, DTYPES[name])
-        return lambda words: halves.take(words.view(np.uint16))
+        return 16, lambda word: factor_pair(i, word, name)
     if name in ("f32", "f64"):
-        return lambda words: floats.wide(words.view(DTYPES[name]))
+        return WIDTHS[name], lambda *words: [wide(joined(words).view(DTYPES[name]))]
     if name == "xf32":
-        return lambda words: floats.wide((words & 0xFFFFE000).view(np.float32))
+        return 32, lambda word: [wide((word & 0xFFFFE000).view(np.float32))]
     width = int(name[-1])
-    if name in _FORMATS:
-        values = floats.values_of(floats.small_float(name, i.target.arch.has("fp8_fnuz")))
-    else:
-        values = np.arange(1.0 * (1 << width))
-        values[1 << width - 1 :] -= signed << width
-    if width == 8:
-        return lambda words: values.take(words.view(np.uint8))
 
-    def unpack(words: Array) -> Array:
-        flags = np.unpackbits(words.view(np.uint8), axis=-1, bitorder="little").reshape(*words.shape[:-1], -1, width)
-        return values.take(flags @ (1 << np.arange(width)))
+    def value(pattern: Array) -> Array:
+        if name in _FORMATS:
+            return floats.decode_small(pattern, floats.small_float(name, i.target.arch.has("fp8_fnuz")))
+        return wide((pattern << 32 - width).view(np.int32) >> 32 - width if signed else pattern.view(np.int32))
 
-    return unpack
+    return width, lambda *words: [value(pattern) for pattern in fields(words, width)]
 
 
-def _registers(i: Instruction, index: int) -> Reader:
-    """Reads [registers, rows, lanes] words."""
-    operand = i.registers(index)
-    if operand.file != "v":
-        raise unsupported("a matrix factor that is not in vector registers")
-    return lambda w: w.v[operand.first : operand.first + operand.size]
+def _places(elements: int, lanes: Array, size: int, blocks: int) -> Array:
+    """[blocks, size, k] for a factor whose lanes count rows fastest, then blocks, then parts of k."""
+    places = np.arange(elements)[:, None] * len(lanes) + lanes
+    return places.reshape(elements, -1, blocks, size).transpose(2, 3, 1, 0).reshape(blocks, size, -1)
 
 
-def _factor(words: Array, size: int, blocks: int, decode: _Decode) -> Array:
-    """[rows, blocks, size, k] from registers whose lanes count rows fastest, then blocks, then parts of k."""
-    count, rows, _ = words.shape
-    ordered = words.reshape(count, rows, -1, blocks, size).transpose(1, 3, 4, 2, 0)
-    return decode(np.ascontiguousarray(ordered).reshape(rows, blocks, size, -1))
+def _factor(
+    i: Instruction, side: int, name: str, lanes: Array, size: int, blocks: int = 1, *, signed: bool = True
+) -> Factor:
+    """A or B, read from `lanes`."""
+    (width, unpack), registers = _unpacker(i, name, signed), i.operand(1 + side).size
+    return Factor(side, registers, width, unpack, len(lanes), _places(registers * 32 // width, lanes, size, blocks))
 
 
 @cache
@@ -85,58 +79,39 @@ def _result_order(form: str, lanes: int, size: int, blocks: int) -> Array:
     return order
 
 
-def _accumulate(i: Instruction, product: Reader, order: Array, kind: str, half: int | None = None) -> Step:
-    """D = product + C, in every lane regardless of EXEC. 16-bit results are packed, or use `half`."""
-    dtype, target, addend = DTYPES[kind], i.registers(0, written=True), i.registers(3)
-    constant = None if addend.file == "v" else i.source(3, kind)
+def _step(
+    i: Instruction, kind: str, order: Array, factors: Callable[[], Sequence[Factor]], half: int | None = None
+) -> Step:
+    """D = A·B + C. 16-bit results are packed, or use `half`. The slots are those of A, B, D, C and any scales."""
+    i.slot(1), i.slot(2), i.slot(0, written=True)
+    i.slot(3) if i.operand(3).file == "v" else i.source(3, kind)
+    for index in range(4, len(i.operands)):
+        i.source(index)
+    i.form += [i.operand(index).size for index in range(3)]
     negate = i.numbers("neg_lo")[2] or i.numbers("neg")[2]
     absolute, clamp = i.numbers("neg_hi")[2], i.flag("clamp")
-    per_word, first = (1, half) if half is not None else (32 // WIDTHS[kind], 0)
+    dtype, width = DTYPES[kind], WIDTHS[kind]
 
-    def elements(words: Array) -> Array:
-        """[elements, rows, lanes] from [registers, rows, lanes]."""
-        if WIDTHS[kind] == 32:
-            return words.view(dtype)
-        if WIDTHS[kind] == 64:
-            return (words[1::2].astype(np.uint64) << 32 | words[::2]).view(dtype)  # type: ignore[no-any-return]
-        parts: Array = words.view(dtype).reshape(*words.shape, 2)[..., first : first + per_word]
-        return floats.wide(parts.transpose(0, 3, 1, 2).reshape(-1, *words.shape[1:]))
+    def finish(products: Sequence[Any], addend: Any, words: Sequence[Any]) -> list[Any]:
+        bits = joined(words)
+        for part, product in enumerate(products, half or 0):
+            c = addend
+            if isinstance(addend, list):
+                c = (joined(addend) >> part * width).astype(f"u{width // 8}").view(dtype)
+            c = abs(wide(c)) if absolute else wide(c)
+            total = product - c if negate else product + c
+            if kind == "i32":
+                total = (saturated(total, kind) if clamp else total).astype(dtype)
+            value = floats.bits(floats.narrow(total, dtype)).astype(bits.dtype)
+            bits = value if width >= 32 else bits & 0xFFFF << 16 - 16 * part | value << 16 * part
+        return [(bits >> 32 * k).astype(np.uint32) for k in range(len(words))]
 
-    def step(w: Waves) -> None:
-        c = constant(w) if constant else elements(w.v[addend.first : addend.first + addend.size])
-        c = abs(c) if absolute else c
-        total = product(w).reshape(w.rows, -1).take(order, axis=1).swapaxes(0, 1) + (-c if negate else c)
-        registers = w.v[target.first : target.first + target.size]
-        if kind == "i32":
-            total = saturated(total, kind) if clamp else total.astype(np.int64)
-        if WIDTHS[kind] == 32:
-            np.copyto(registers.view(dtype), total, "unsafe", w.alone or w.running)
-        elif WIDTHS[kind] == 64:
-            for word in range(2):
-                np.copyto(registers[word::2], floats.bits(total) >> 32 * word, "unsafe", w.running)
-        else:
-            for part in range(per_word):
-                values = floats.narrow(total[part::per_word], dtype)
-                np.copyto(registers.view(dtype)[..., first + part :: 2], values, where=w.running)
-
-    return step
-
-
-def _block_scales(i: Instruction, index: int, byte: int, size: int, width: int, depth: int) -> Reader:
-    """[rows, 1, size, k] factors. Lane group g holds the scale of the 32 values of k from 32g on."""
-    read, powers = i.source(index), floats.values_of(ml_dtypes.float8_e8m0fnu)
-    groups = _true_depths(size, width, depth) // 32
-
-    def scales(w: Waves) -> Array:
-        by_group = powers[w.spread(read(w)) >> 8 * byte & 255].reshape(w.rows, 1, -1, size)
-        by_lane: Array = by_group.swapaxes(2, 3)[..., groups]
-        return by_lane
-
-    return scales
+    result = Result(2, 3, i.operand(0).size, cdiv(width, 32), order, finish)
+    return compiled(i, lambda: product_form(i.slots, i.target.lanes, *factors(), result=result))
 
 
 def _true_depths(size: int, width: int, depth: int) -> Array:
-    """The k of each position in `_factor`'s result, for the instructions whose operands choose their formats."""
+    """The k of each position in `_places`, for the instructions whose operands choose their formats."""
     group, element = np.divmod(np.arange(depth), 32)
     return element // 16 * (1024 // size) + group * 16 + element % 16 if width == 8 else np.arange(depth)
 
@@ -155,45 +130,36 @@ def _mfma(i: Instruction, scaled: str, kind: str, rows: str, depth: str, types: 
         raise unsupported(i.name)
     i.flops = 2 * blocks * size * size * int(depth)
     spread, source_block, pattern = i.number("cbsz"), i.number("abid"), i.number("blgp")
-    read_a, read_b = _registers(i, 1), _registers(i, 2)
     order = _result_order("f64" if kind == "f64" else "cdna", 64, size, blocks)
     if types == "f8f6f4":
-        names = (_FORMATS[spread], _FORMATS[pattern])
-        return _accumulate(i, _mixed_formats(i, names, bool(scaled), size, int(depth)), order, kind)
-    decode_a, decode_b = (_decoder(i, name) for name in (types.split("_") * 2)[:2])
+        low, high = i.numbers("op_sel"), i.numbers("op_sel_hi")
+        choices = [(_FORMATS[(spread, pattern)[k]], low[k] + 2 * high[k] if scaled else None) for k in range(2)]
+        return _step(i, kind, order, lambda: [_of_chosen_format(i, k, *choices[k], size) for k in range(2)])
     if any(int(sign) for sign in i.modifiers.get("neg", "[0,0")[1:4:2]):
         raise unsupported("negated matrix factors")
-    shared = np.arange(blocks) & -(1 << spread) | source_block
-    lanes = _lane_pattern(pattern)
 
-    def product(w: Waves) -> Array:
-        a = _factor(read_a(w), size, blocks, decode_a)
-        b = _factor(read_b(w)[..., lanes] if pattern else read_b(w), size, blocks, decode_b)
-        return (a[:, shared] if spread else a) @ b.swapaxes(2, 3)
+    def factors() -> list[Factor]:
+        names = types.split("_") * 2
+        a, b = (_factor(i, k, names[k], _lane_pattern(k * pattern), size, blocks) for k in range(2))
+        return [replace(a, places=a.places[np.arange(blocks) & -(1 << spread) | source_block]), b]
 
-    return _accumulate(i, product, order, kind)
+    return _step(i, kind, order, factors)
 
 
-def _mixed_formats(i: Instruction, names: tuple[str, str], scaled: bool, size: int, depth: int) -> Reader:
-    low, high = i.numbers("op_sel"), i.numbers("op_sel_hi")
+def _of_chosen_format(i: Instruction, side: int, name: str, scale_byte: int | None, size: int) -> Factor:
+    """In the true order of k. Lane group g holds the scale of the 32 values of k from 32g on."""
+    width, unpack = _unpacker(i, name, True)
+    places = _places(32, np.arange(64), size, 1)
+    depth = places.shape[2]
+    factor = Factor(side, width, width, unpack, 64, places[..., np.argsort(_true_depths(size, width, depth))])
+    if scale_byte is None:
+        return factor
 
-    def factor(k: int) -> Reader:
-        read, decode, width = _registers(i, 1 + k), _decoder(i, names[k]), int(names[k][-1])
-        scales = _block_scales(i, 4 + k, low[k] + 2 * high[k], size, width, depth) if scaled else lambda _: 1
-        by_depth = np.argsort(_true_depths(size, width, depth))
-        return lambda w: (_factor(read(w)[:width], size, 1, decode) * scales(w))[..., by_depth]
+    def scale(word: Array) -> Array:
+        return floats.decode_small(word >> 8 * scale_byte, ml_dtypes.float8_e8m0fnu)
 
-    a, b = factor(0), factor(1)
-    return lambda w: a(w) @ b(w).swapaxes(2, 3)
-
-
-def _replicated(words: Array, decode: _Decode) -> Array:
-    """RDNA3 needs the same data in every group of 16 lanes. A row for which they differ is undefined: NaN here."""
-    groups = words.reshape(*words.shape[:2], -1, 16)
-    values = _factor(groups[:, :, 0], 16, 1, decode)
-    if (differ := groups[:, :, 1:] != groups[:, :, :1]).any():
-        values[differ.any(axis=(0, 2))[:, None]] = np.nan
-    return values
+    scale_places = 32 * 64 + np.arange(depth) // 32 * size + np.arange(size)[:, None]
+    return replace(factor, scale=(4 + side, scale, scale_places[None]))
 
 
 @decodes(r"v_wmma_(f32|f16|bf16|i32)_16x16x(\d+)_(f16|bf16|f32|iu8|iu4|[fb][pf]8_[fb][pf]8|f8f6f4)", "matrix")
@@ -208,20 +174,11 @@ def _wmma(i: Instruction, kind: str, depth: str, types: str) -> Step:
             raise unsupported("WMMA factors of different widths")
     if kind != "i32" and any(signs[0] + signs[1]):
         raise unsupported("negated matrix factors")
-    decode_a, decode_b = (_decoder(i, name, bool(signed)) for name, signed in zip(names, signs[0], strict=True))
-    read_a, read_b = _registers(i, 1), _registers(i, 2)
-    if i.target.generation < 12:
-        half = i.numbers("op_sel")[2] if WIDTHS[kind] == 16 else None
-        order = _result_order("rdna3", i.target.lanes, 16, 1)
-        return _accumulate(
-            i,
-            lambda w: _replicated(read_a(w), decode_a) @ _replicated(read_b(w), decode_b).swapaxes(2, 3),
-            order,
-            kind,
-            half,
-        )
+    older = i.target.generation < 12  # RDNA3 needs the same factors in every group of 16 lanes
+    half = i.numbers("op_sel")[2] if older and WIDTHS[kind] == 16 else None
 
-    def product(w: Waves) -> Array:
-        return _factor(read_a(w), 16, 1, decode_a) @ _factor(read_b(w), 16, 1, decode_b).swapaxes(2, 3)
+    def factors() -> list[Factor]:
+        lanes = np.arange(16 if older else i.target.lanes)
+        return [_factor(i, k, names[k], lanes, 16, signed=bool(signs[0][k])) for k in range(2)]
 
-    return _accumulate(i, product, _result_order("rdna4", i.target.lanes, 16, 1), kind)
+    return _step(i, kind, _result_order("rdna3" if older else "rdna4", i.target.lanes, 16, 1), factors, half)

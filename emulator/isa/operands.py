@@ -64,8 +64,8 @@ def source(i: Instruction, index: int | str, kind: str, position: int, half: int
 
 def _from_other_lanes(read: Reader, lane_map: Array) -> Reader:
     def permuted(w: Waves) -> Array:
-        values: Array = w.spread(read(w))[:, lane_map]
-        return values if w.full else np.where(w.dpp_valid, values, values.dtype.type(0))
+        values: Array = w.spread(read(w)).take(lane_map, axis=1)
+        return values if w.full else (floats.bits(values) * w.dpp_valid).view(values.dtype)
 
     return permuted
 

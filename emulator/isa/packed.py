@@ -1,13 +1,12 @@
 """Instructions on pairs of numbers, mixed-precision multiply-adds and dot products."""
 
-from functools import cache
-
+import ml_dtypes
 import numpy as np
 
 from .. import floats
 from ..arrays import Array
 from ..decode.instruction import Instruction, Reader, Step
-from ..floats import FLOATS, WIDTHS, wide
+from ..floats import DTYPES, FLOATS, WIDTHS, wide
 from ..state.waves import Waves
 from . import bitwise
 from .floating import EXTREMES, arithmetic, extremes
@@ -82,58 +81,45 @@ def _mixed(i: Instruction, half: str, kind: str, brain: str) -> Step:
     return combine(write, lambda a, b, c: floats.sum_to_odd(a * b, c), readers)
 
 
-def factor_values(i: Instruction, dtype: type) -> Array:
-    """The value of each bit pattern in the dot and matrix units."""
-    return floats.values_of(dtype, flushed=_flushes(i))
+def factor_value(i: Instruction, x: Array) -> Array:
+    """A 16-bit float as the dot and matrix units see it, in float32. CDNA2's flush denormals."""
+    value: Array = x.astype(np.float32)
+    return value * (abs(value) >= float(ml_dtypes.finfo(x.dtype).tiny)) if i.target.arch.family == "cdna2" else value
 
 
-def _flushes(i: Instruction) -> bool:
-    """CDNA2's flush 16-bit denormals."""
-    return i.target.arch.family == "cdna2"
-
-
-@cache
-def _narrow_halves(flushed: bool) -> Array:
-    """The values of f16 in float32, the narrowest type that holds every product. All instructions share the table."""
-    with np.errstate(invalid="ignore"):  # it has signalling NaNs
-        return floats.values_of(floats.DTYPES["f16"], flushed=flushed).astype(np.float32)
-
-
-def _words(i: Instruction, index: int, like: str) -> Reader:
-    """A source as a contiguous array of words, ready to be seen as smaller numbers."""
-    read = i.source(index, like=like) if index != 1 or i.lane_map is None else source(i, 1, "u32", 0)
-    return read if i.operand(index).file == "v" else mapped(read, lambda x: x.reshape(-1, 1).repeat(i.target.lanes, 1))
+def factor_pair(i: Instruction, word: Array, kind: str) -> list[Array]:
+    """The two in a word, in float64."""
+    return [wide(factor_value(i, (word >> shift).astype(np.uint16).view(DTYPES[kind]))) for shift in (0, 16)]
 
 
 @decodes(r"v_dot2(?:c|acc)?_(f32|f16|bf16)_(f16|bf16)")
 def _dot_of_halves(i: Instruction, kind: str, factors: str) -> Step:
     *_, addend_half, result_half = halves(i, [kind] * 4) if WIDTHS[kind] == 16 else (0, 0)
     addend = source(i, 3, kind, 2, addend_half) if len(i.operands) > 3 else i.source(0, kind)
-    values = factor_values(i, floats.DTYPES[factors])
     if i.modifiers.keys() & {"op_sel", "op_sel_hi", "neg_lo", "neg_hi"}:
         negated = bool(int(i.modifiers.get("neg_lo", "[0,0,0]")[5]))
         sides = _halves_of_sources(i, factors, [1, 2])
-        readers = [mapped(read, lambda x: values[floats.bits(x)]) for side in sides for read in side]
+        readers = [mapped(read, lambda x: wide(factor_value(i, x))) for side in sides for read in side]
         readers.append(with_sign(addend, kind, absolute=False, negative=negated))
         return combine(result(i, kind, result_half), lambda a, b, c, d, e: a * b + c * d + e, readers)
 
-    exact = _narrow_halves(_flushes(i)) if factors == "f16" else values
-
     def function(a: Array, b: Array, c: Array) -> Array:
-        products = exact.take(a.view(np.uint16)) * exact.take(b.view(np.uint16))
-        total: Array = np.add(products[:, ::2], products[:, 1::2], dtype=np.float64) + c
+        (a_low, a_high), (b_low, b_high) = factor_pair(i, a, factors), factor_pair(i, b, factors)
+        total: Array = a_low * b_low + a_high * b_high + wide(c)
         return total
 
-    readers = [_words(i, 1, factors), _words(i, 2, factors), mapped(addend, wide) if kind == "bf16" else addend]
+    first = i.source(1, like=factors) if i.lane_map is None else source(i, 1, "u32", 0)
+    readers = [first, i.source(2, like=factors), addend]
     return combine(result(i, kind, result_half), function, readers)
 
 
 @decodes(r"v_dot4_f32_(fp8|bf8)_(fp8|bf8)")
 def _dot_of_small_floats(i: Instruction, *names: str) -> Step:
-    left, right = (floats.values_of(floats.small_float(name, False)) for name in names)
+    left, right = (floats.small_float(name, False) for name in names)
 
     def function(a: Array, b: Array, c: Array) -> Array:
-        return sum(left[a >> shift & 255] * right[b >> shift & 255] for shift in range(0, 32, 8)) + c
+        shifts = range(0, 32, 8)
+        return sum(floats.decode_small(a >> k, left) * floats.decode_small(b >> k, right) for k in shifts) + c
 
     return combine(result(i, "f32"), function, [source(i, 1, "u32", 0), i.source(2), i.source(3, "f32")])
 

@@ -28,7 +28,7 @@ def _plain(i: Instruction, kind: str, kinds: Sequence[str], function: Function) 
 
 
 def _flagged(
-    i: Instruction, kind: str, readers: Sequence[Reader], function: Function, flag: Function = np.bool_
+    i: Instruction, kind: str, readers: Sequence[Reader], function: Function, flag: Function = lambda x: x != 0
 ) -> Step:
     """Also sets SCC to `flag` of the result: by default, whether it is not zero."""
     write, write_scc = i.dest(0, kind), i.dest("scc")
@@ -40,11 +40,6 @@ def _flagged(
     return combine(write_both, function, readers)
 
 
-def _immediate(i: Instruction, kind: str) -> Reader:
-    value: Array = np.array(i.simm16 if kind == "i32" else i.simm16 & 0xFFFF, DTYPES[kind])
-    return lambda _: value
-
-
 @decodes(r"s_mov_b(32|64)", "salu")
 def _move(i: Instruction, width: str) -> Step:
     return _plain(i, f"u{width}", [f"u{width}"], lambda x: x)
@@ -53,8 +48,8 @@ def _move(i: Instruction, width: str) -> Step:
 @decodes(r"s_(c?)movk_i32", "salu")
 def _move_immediate(i: Instruction, conditional: str) -> Step:
     if conditional:
-        return combine(i.dest(0, "i32"), np.where, [i.source("scc"), _immediate(i, "i32"), i.source(0, "i32")])
-    return combine(i.dest(0, "i32"), lambda x: x, [_immediate(i, "i32")])
+        return combine(i.dest(0, "i32"), np.where, [i.source("scc"), i.immediate("i32"), i.source(0, "i32")])
+    return combine(i.dest(0, "i32"), lambda x: x, [i.immediate("i32")])
 
 
 @decodes(r"s_(cselect|cmov)_b(32|64)", "salu")
@@ -66,7 +61,7 @@ def _select(i: Instruction, name: str, width: str) -> Step:
 
 @decodes(r"s_(add|sub)(c|b|_co_ci|_co|k|k_co|)_([iu]32)", "salu")
 def _add(i: Instruction, name: str, form: str, kind: str) -> Step:
-    readers = [i.source(0, kind), _immediate(i, kind)] if form.startswith("k") else _sources(i, [kind] * 2)
+    readers = [i.source(0, kind), i.immediate(kind)] if form.startswith("k") else _sources(i, [kind] * 2)
     function = np.add if name == "add" else np.subtract
     overflowed = (lambda x: x >> 32 != 0) if kind == "u32" else (lambda x: x != x.astype(np.int32))
     if form in ("c", "b", "_co_ci"):
@@ -89,7 +84,7 @@ def _wrapping(i: Instruction, name: str, kind: str) -> Step:
 
 @decodes(r"s_mulk_i32", "salu")
 def _multiply_immediate(i: Instruction) -> Step:
-    return combine(i.dest(0, "i32"), np.multiply, [i.source(0, "i32"), _immediate(i, "i32")])
+    return combine(i.dest(0, "i32"), np.multiply, [i.source(0, "i32"), i.immediate("i32")])
 
 
 @decodes(r"s_mul_hi_([iu]32)", "salu")
@@ -192,7 +187,7 @@ def _extend(i: Instruction, kind: str) -> Step:
 @decodes(r"s_bitset([01])_b(32|64)", "salu")
 def _set_bit(i: Instruction, value: str, width: str) -> Step:
     kind = f"u{width}"
-    bit = mapped(i.source(1), lambda offset: bitwise.ones(np.array(1), offset, DTYPES[kind]))
+    bit = mapped(i.source(1), lambda offset: DTYPES[kind](1) << (offset & int(width) - 1))
     return combine(i.dest(0, kind), LOGIC["or" if value == "1" else "andn2"], [i.source(0, kind), bit])
 
 
@@ -209,7 +204,7 @@ def _pack(i: Instruction, first: str, second: str) -> Step:
 
 @decodes(r"s_cmp(k?)_(eq|lg|gt|ge|lt|le)_([iu](?:32|64))", "salu")
 def _compare(i: Instruction, immediate: str, relation: str, kind: str) -> Step:
-    readers = [i.source(0, kind), _immediate(i, kind) if immediate else i.source(1, kind)]
+    readers = [i.source(0, kind), i.immediate(kind) if immediate else i.source(1, kind)]
     return combine(i.dest("scc"), getattr(operator, _RELATIONS[relation]), readers)
 
 

@@ -3,60 +3,72 @@
 Addresses and flags are [rows, lanes], and data is [rows, lanes, size] bytes.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 
 from ...toolchain.integers import cdiv
 from ..arrays import Array
 from ..decode.instruction import Instruction
 from ..decode.syntax import PRIVATE_APERTURE, SHARED_APERTURE
-from ..state.memory import AccessError
+from ..faults import Trap
+from ..observers.global_races import Use
+from ..state.memory import AccessError, Parts
 from ..state.registers import poison
 from ..state.waves import Waves
 from .atomics import Atomic
 from .ds import lds_atomic
 
 
-@contextmanager
-def _global(w: Waves, addresses: Array, active: Array, size: int, written: bool) -> Iterator[tuple[Array, Array]]:
-    """The addresses of the waves' active lanes, and those lanes. Twins never touch global memory."""
+def _locate(w: Waves, addresses: Array, active: Array, size: int, verb: str) -> tuple[Array, Array, Parts]:
+    """The waves' addresses and active lanes, and their buffers. Twins never touch global memory."""
     lanes = w.agreed(active, "which lanes access global memory")
-    chosen = w.agreed(addresses, "a global address", active)[lanes]
+    addresses = np.ascontiguousarray(w.agreed(addresses, "a global address", active), np.int64)
     try:
-        yield chosen, lanes
+        parts = w.memory.locate(addresses, lanes, size, verb)
     except AccessError as error:
-        where = np.zeros_like(lanes)
-        where[tuple(np.argwhere(lanes)[error.index])] = True
-        raise w.trap("bounds", str(error), where) from None
+        row, lane = divmod(int(error.index), lanes.shape[1])
+        raise Trap("bounds", str(error), row, lane if lanes.shape[1] > 1 else None) from None
     if w.tally:
-        w.tally.traffic(chosen, lanes, size, written)
+        w.tally.traffic(addresses[lanes], lanes, size, verb != "load")
+    return addresses, lanes, parts
 
 
-def load_global(w: Waves, addresses: Array, active: Array, size: int) -> Array:
+def _observe(w: Waves, i: Instruction, use: Use, parts: Parts, at: Array, size: int, data: Array | None) -> None:
+    for mapping, lanes in parts:
+        if w.races and mapping.may_race:
+            w.races.access(i, use, mapping, at, lanes, size, data)
+
+
+def load_global(w: Waves, i: Instruction, addresses: Array, active: Array, size: int) -> Array:
     """Returns only the waves' rows, not their twins'. Inactive lanes read zero."""
-    with _global(w, addresses, active, size, False) as (chosen, lanes):
-        loaded = w.memory.read(chosen, size)
-    if len(chosen) == lanes.size:
-        return loaded.reshape(*lanes.shape, size)
-    data = np.zeros((*lanes.shape, size), np.uint8)
-    data[lanes] = loaded
-    return data
+    addresses, lanes, parts = _locate(w, addresses, active, size, "load")
+    _observe(w, i, Use.POLL if i.coherent else Use.LOAD, parts, addresses, size, None)
+    if i.coherent:
+        w.polling.poll(i, addresses[lanes])
+    return w.memory.read(parts, addresses, size)
 
 
-def store_global(w: Waves, addresses: Array, active: Array, data: Array) -> None:
-    with _global(w, addresses, active, data.shape[2], True) as (chosen, lanes):
-        w.memory.write(chosen, w.agreed(data, "a global store", active)[lanes])
+def store_global(w: Waves, i: Instruction, addresses: Array, active: Array, data: Array) -> None:
+    addresses, _, parts = _locate(w, addresses, active, data.shape[2], "store")
+    data = w.agreed(data, "a global store", active)
+    _observe(w, i, Use.SIGNAL if i.coherent else Use.STORE, parts, addresses, data.shape[2], data)
+    w.memory.write(parts, addresses, data)
+    w.polling.progress()
 
 
-def atomic_global(w: Waves, atomic: Atomic, addresses: Array, active: Array, data: Array) -> Array:
-    found = np.zeros((w.count, w.lanes, atomic.size), np.uint8)
-    with _global(w, addresses, active, atomic.size, True) as (chosen, lanes):
-        if len(chosen):
-            operands = w.agreed(data, "a global store", active)[lanes]
-            found[lanes], final = atomic.apply(chosen, w.memory.read(chosen, atomic.size), operands)
-            w.memory.write(chosen, final)
+def atomic_global(w: Waves, i: Instruction, atomic: Atomic, addresses: Array, active: Array, data: Array) -> Array:
+    addresses, lanes, parts = _locate(w, addresses, active, atomic.size, "atomic")
+    old = w.memory.read(parts, addresses, atomic.size)
+    found, final = old.copy(), old.copy()
+    if parts:
+        operands = w.agreed(data, "a global store", active)[lanes]
+        found[lanes], final[lanes] = atomic.apply(addresses[lanes], old[lanes], operands)
+        use = Use.EXCHANGE if i.writes else Use.SIGNAL if atomic.replaces else Use.UPDATE
+        _observe(w, i, use, parts, addresses, atomic.size, final)
+        w.memory.write(parts, addresses, final)
+        if not np.array_equal(old, final):
+            w.polling.progress()
+        elif i.writes:
+            w.polling.poll(i, addresses[lanes])
     return w.twinned(found)
 
 
@@ -74,14 +86,14 @@ def _scratch(w: Waves, offsets: Array, active: Array, size: int) -> tuple[Array,
     return w.scratch, (rows[:, None], lanes[:, None], offsets[active][:, None] + np.arange(size))
 
 
-def load_scratch(w: Waves, offsets: Array, active: Array, size: int) -> Array:
+def load_scratch(w: Waves, i: Instruction, offsets: Array, active: Array, size: int) -> Array:
     scratch, index = _scratch(w, offsets, active, size)
     data = np.zeros((*w.shape, size), np.uint8)
     data[active] = scratch[index]
     return data
 
 
-def store_scratch(w: Waves, offsets: Array, active: Array, data: Array) -> None:
+def store_scratch(w: Waves, i: Instruction, offsets: Array, active: Array, data: Array) -> None:
     scratch, index = _scratch(w, offsets, active, data.shape[2])
     scratch[index] = data[active]
 
@@ -94,24 +106,24 @@ def _apertures(w: Waves, addresses: Array) -> tuple[Array, Array, Array]:
 
 def load_flat(w: Waves, i: Instruction, addresses: Array, size: int) -> Array:
     ordinary, shared, private = _apertures(w, addresses)
-    data = w.twinned(load_global(w, addresses, ordinary, size))
+    data = w.twinned(load_global(w, i, addresses, ordinary, size))
     if shared.any():
         data[shared] = w.lds.load(w, i, w.lds.pattern(w, addresses.astype(np.uint32), shared), 0, size)[shared]
     if private.any():
-        data[private] = load_scratch(w, addresses & 0xFFFFFFFF, private, size)[private]
+        data[private] = load_scratch(w, i, addresses & 0xFFFFFFFF, private, size)[private]
     return data
 
 
 def store_flat(w: Waves, i: Instruction, addresses: Array, data: Array) -> None:
     ordinary, shared, private = _apertures(w, addresses)
-    store_global(w, addresses, ordinary, data)
+    store_global(w, i, addresses, ordinary, data)
     w.lds.store(w, i, w.lds.pattern(w, addresses.astype(np.uint32), shared), 0, data)
     if private.any():
-        store_scratch(w, addresses & 0xFFFFFFFF, private, data)
+        store_scratch(w, i, addresses & 0xFFFFFFFF, private, data)
 
 
 def atomic_flat(w: Waves, i: Instruction, atomic: Atomic, addresses: Array, data: Array) -> Array:
     _, shared, _ = _apertures(w, addresses)
-    found = atomic_global(w, atomic, addresses, w.exec & ~shared, data)
+    found = atomic_global(w, i, atomic, addresses, w.exec & ~shared, data)
     found[shared] = lds_atomic(w, i, atomic, addresses.astype(np.uint32), shared, data)[shared]
     return found

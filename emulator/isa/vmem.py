@@ -10,7 +10,11 @@ from .atomics import Atomic
 from .registry import decodes
 from .transfer import SIZED, collect, deliver, deliver_transposed, size_of
 
-CACHE_POLICIES = ("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
+
+def take_cache_policy(i: Instruction) -> None:
+    """The emulator has no caches. But only by going past them do atomic and volatile accesses differ from others."""
+    i.coherent = not i.modifiers.keys().isdisjoint(("glc", "sc0", "sc1", "scope"))
+    i.ignore("glc", "slc", "dlc", "scc", "sc0", "sc1", "nt", "nv", "th", "scope")
 
 
 def _address(i: Instruction, space: str, kind: str, vector: int, scalar: int, size: int) -> Reader:
@@ -22,7 +26,7 @@ def _address(i: Instruction, space: str, kind: str, vector: int, scalar: int, si
 
 def _address_reader(i: Instruction, space: str, vector: int, scalar: int, size: int) -> Reader:
     """Reads [rows, lanes] addresses from a vector part, a scalar part and an offset, of which any may be missing."""
-    i.ignore(*CACHE_POLICIES)
+    take_cache_policy(i)
     offset, scale = i.number("offset"), size if i.flag("scale_offset") else 1
     has_base = scalar < len(i.operands) and i.operand(scalar).file != "null"
     if space == "scratch":
@@ -44,7 +48,7 @@ def _load(i: Instruction, space: str, before: str, name: str, after: str) -> Ste
     if space == "flat":
         return lambda w: deliver_to(w, spaces.load_flat(w, i, address(w), size))
     load = spaces.load_global if space == "global" else spaces.load_scratch
-    return lambda w: deliver_to(w, load(w, address(w), w.exec, size))
+    return lambda w: deliver_to(w, load(w, i, address(w), w.exec, size))
 
 
 @decodes(r"global_load_tr(\d*)_(b64|b128)", "vmem")
@@ -52,7 +56,7 @@ def _load_transposed(i: Instruction, width: str, name: str) -> Step:
     i.queues = ("load",)
     size = size_of(name)
     address, deliver_to = _address(i, "global", "load", 1, 2, size), deliver_transposed(i, int(width or size), size)
-    return lambda w: deliver_to(w, spaces.load_global(w, address(w), w.exec, size))
+    return lambda w: deliver_to(w, spaces.load_global(w, i, address(w), w.exec, size))
 
 
 @decodes(rf"(global|flat|scratch)_store_{SIZED}", "vmem")
@@ -62,7 +66,7 @@ def _store(i: Instruction, space: str, before: str, name: str, after: str) -> St
     if space == "flat":
         return lambda w: spaces.store_flat(w, i, address(w), data(w))
     store = spaces.store_global if space == "global" else spaces.store_scratch
-    return lambda w: store(w, address(w), w.exec, data(w))
+    return lambda w: store(w, i, address(w), w.exec, data(w))
 
 
 def returns_old_value(i: Instruction) -> bool:
@@ -78,7 +82,7 @@ def _atomic(i: Instruction, space: str, mnemonic: str) -> Step:
     i.queues = ("load" if returns else "store", *(["lds_store"] if space == "flat" else []))
     if space == "flat":
         return lambda w: deliver_to(w, spaces.atomic_flat(w, i, atomic, address(w), data(w)))
-    return lambda w: deliver_to(w, spaces.atomic_global(w, atomic, address(w), w.exec, data(w)))
+    return lambda w: deliver_to(w, spaces.atomic_global(w, i, atomic, address(w), w.exec, data(w)))
 
 
 def copy_to_consecutive_lds(i: Instruction, load: Reader, name: str, offset: int) -> Step:
@@ -101,7 +105,7 @@ def copy_to_consecutive_lds(i: Instruction, load: Reader, name: str, offset: int
 def _copy(i: Instruction, name: str) -> Step:
     offset, size = int(i.modifiers.get("offset", "0")), size_of(name)
     address = _address(i, "global", "load", 0, 1, size)
-    return copy_to_consecutive_lds(i, lambda w: spaces.load_global(w, address(w), w.exec, size), name, offset)
+    return copy_to_consecutive_lds(i, lambda w: spaces.load_global(w, i, address(w), w.exec, size), name, offset)
 
 
 @decodes(r"global_(load_async_to|store_async_from)_lds_(b\d+)", "vmem")
@@ -115,10 +119,12 @@ def _copy_asynchronously(i: Instruction, direction: str, name: str) -> Step:
 
     def copy_in(w: Waves) -> None:
         pattern = w.lds.pattern(w, place(w))
-        w.lds.store(w, i, pattern, offset, w.twinned(spaces.load_global(w, address(w), pattern.active, size)), "copy")
+        w.lds.store(
+            w, i, pattern, offset, w.twinned(spaces.load_global(w, i, address(w), pattern.active, size)), "copy"
+        )
 
     def copy_out(w: Waves) -> None:
-        spaces.store_global(w, address(w), w.exec, w.lds.load(w, i, w.lds.pattern(w, place(w)), offset, size))
+        spaces.store_global(w, i, address(w), w.exec, w.lds.load(w, i, w.lds.pattern(w, place(w)), offset, size))
 
     return copy_in if inward else copy_out
 
@@ -133,7 +139,7 @@ def _maintain_caches(i: Instruction) -> None:
 
 @decodes(rf"s_(buffer_|)load_{SIZED}", "smem")
 def _load_scalars(i: Instruction, buffer: str, _before: str, name: str, _after: str) -> Step:
-    i.ignore(*CACHE_POLICIES)
+    take_cache_policy(i)
     i.queues = ("smem",)
     size, first = size_of(name), i.registers(0, written=True).first
     with i.addressing():
@@ -150,9 +156,9 @@ def _load_scalars(i: Instruction, buffer: str, _before: str, name: str, _after: 
     def load(w: Waves, distance: Array) -> Array:
         if limit:  # each word past the descriptor's range reads zero
             at = distance + np.arange(0, size, 4)
-            words = spaces.load_global(w, (base(w) & (1 << 48) - 1) + at, w.running & (at < limit(w)), min(size, 4))
+            words = spaces.load_global(w, i, (base(w) & (1 << 48) - 1) + at, w.running & (at < limit(w)), min(size, 4))
             return words.reshape(w.count, -1)
-        return spaces.load_global(w, base(w) + distance & -min(size, 4), w.running, size)[:, 0]
+        return spaces.load_global(w, i, base(w) + distance & -min(size, 4), w.running, size)[:, 0]
 
     def step(w: Waves) -> None:
         data = w.twinned(load(w, distance_of(w)))

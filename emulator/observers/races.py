@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Array, bits_to_flags
-from ..faults import Located, Trap
+from ..faults import Located, Other, Trap
 from ..state.patterns import Pattern, Patterns
 
 _LONGEST_LOG = 4096
@@ -43,7 +43,7 @@ class _Cells:
         self._where = access.pattern.active[:count] & bits_to_flags(access.waves & waves, count)[:, None]
         self.rows, self.lanes = np.nonzero(self._where)
         self._unit = unit
-        starts = access.pattern.index[:count][self._where] + (access.pattern.low + access.offset)
+        starts = access.pattern.index[self._where] + (access.pattern.low + access.offset)
         self.cells = (starts // unit)[:, None] + np.arange(access.size // unit)
         self.wave = (1 << self.rows % waves_per_group).astype(np.uint32)[:, None]
 
@@ -180,17 +180,18 @@ class RaceChecker:
     def _race(self, touch: _Cells, racing: Array, stores: list[_Cells], unit: int) -> Trap:
         at, part = np.argwhere(racing)[0]
         cell, row = touch.cells[at, part], int(touch.rows[at])
-        other, rows = next(
-            (store, rows)
+        other, others = next(
+            (store, others)
             for store in reversed(stores)
-            if len(rows := store.rows[(store.cells == cell).any(axis=1) & (store.rows != row)])
+            if len(others := np.flatnonzero((store.cells == cell).any(axis=1) & (store.rows != row)))
         )
+        wave, lane = int(other.rows[others[0]]) % self._waves_per_group, int(other.lanes[others[0]])
         reason = (
-            f"an LDS race at byte {cell * unit % self._stride}: wave {rows[0] % self._waves_per_group} writes "
-            f"it with {other.access.instruction}, and no barrier orders the two (a barrier publishes only the stores "
-            "that were waited for)"
+            f"an LDS race at byte {cell * unit % self._stride}: no barrier orders this {touch.access.kind} and wave "
+            f"{wave}'s {other.access.kind} (a barrier publishes only the stores that were waited for)"
         )
-        return Trap("race", reason, row, int(touch.lanes[at]), touch.access.instruction)
+        second = Other(f"the other access is the {other.access.kind}", other.access.instruction, None, wave, lane)
+        return Trap("race", reason, row, int(touch.lanes[at]), touch.access.instruction, second)
 
     def _check_landed(self, copy: _Access, load: _Access) -> None:
         waves = copy.in_flight & load.waves

@@ -98,7 +98,7 @@ class Tracer:
 
     def _variant(self, block: Block, whole: bool, recorded: tuple[str, ...]) -> Block:
         steps: list[tuple[Step, Instruction]] = []
-        for step, i in zip(block.steps, block.origins, strict=True):
+        for step, i in block.steps:
             if i.access and ("store" if i.access.space == "lds" else i.access.kind) in recorded:
                 steps.append((partial(self._record, i), i))
             if self._slice and i.address in self._slice.guesses:
@@ -130,7 +130,7 @@ class Tracer:
         if i.access.space == "flat":
             active = active & (addresses >> 32 != SHARED_APERTURE >> 32) & (addresses >> 58 != PRIVATE_APERTURE >> 58)
         try:
-            buffers = [mapping for mapping, _, _ in w.memory.locate(addresses[active], 1, i.access.kind)]
+            buffers = [mapping for mapping, _ in w.memory.locate(addresses, active, 1, i.access.kind)]
         except AccessError as error:
             if self._slice is None:
                 return  # the access itself reports it, and names the lane

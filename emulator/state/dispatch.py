@@ -20,6 +20,12 @@ Triple = tuple[int, int, int]
 SCRATCH_BUFFER = 1 << 36
 _DYNAMIC_STACK_BYTES = 16 << 10
 _POINTERS = ("global_buffer", "dynamic_shared_pointer")
+# Each gets an empty buffer, so that a kernel which uses one is told by name.
+_ABSENT = {
+    "hidden_heap_v1": "malloc's heap",
+    "hidden_multigrid_sync_arg": "a cooperative launch's state",
+    "hidden_printf_buffer": "a buffered printf's buffer",
+}
 
 
 @dataclass(frozen=True)
@@ -61,7 +67,11 @@ class Geometry:
 
 
 def pack_arguments(
-    info: KernelInfo, geometry: Geometry, args: Sequence[object], address_of: Callable[[Array, str], int]
+    info: KernelInfo,
+    geometry: Geometry,
+    args: Sequence[object],
+    address_of: Callable[[Array, str], int],
+    hostcalls: int,
 ) -> Array:
     """The kernel's argument segment. Scalar loads may read a little past the last argument."""
     explicit = info.explicit_args
@@ -87,6 +97,7 @@ def pack_arguments(
             raise MismatchError(f"{name} of {info.name} has {slot.size} bytes, but {len(data)} were given")
         segment[slot.offset : slot.offset + slot.size] = data
     hidden = {
+        "hidden_hostcall_buffer": hostcalls,
         "hidden_grid_dims": geometry.dimensions,
         "hidden_dynamic_lds_size": geometry.dynamic_lds_bytes,
         "hidden_shared_base": SHARED_APERTURE >> 32,
@@ -95,6 +106,9 @@ def pack_arguments(
     for axis, groups, threads in zip("xyz", geometry.grid, geometry.block, strict=True):
         hidden |= {f"hidden_block_count_{axis}": groups, f"hidden_group_size_{axis}": threads}
     for slot in info.args:
+        if slot.value_kind in _ABSENT:
+            name = f"{_ABSENT[slot.value_kind]} (the emulator provides none)"
+            hidden[slot.value_kind] = address_of(np.empty(0, np.uint8), name)
         if slot.value_kind in hidden:
             segment[slot.offset : slot.offset + slot.size] = hidden[slot.value_kind].to_bytes(slot.size, "little")
     return np.frombuffer(bytes(segment), np.uint8)

@@ -3,11 +3,13 @@
 import numpy as np
 
 from ...toolchain.integers import round_up
-from ..arrays import Array, item, windows
+from ..arrays import Array
 from ..decode.target import Target
 from ..faults import Located
+from ..native.copies import gather, scatter
 from ..observers.counts import Tally
 from ..observers.races import RaceChecker
+from ..observers.unwritten import UnwrittenReads
 from .banks import bank_cycles
 from .patterns import Pattern, Patterns
 from .registers import Registers, poison
@@ -25,35 +27,57 @@ class Lds:
         words[...] = poison(self.stride // 4)[: w.copies, None]
         self.bytes = words.reshape(-1).view(np.uint8)
         self.races = RaceChecker(self.stride, waves_per_group, w.count, patterns) if w.twins else None
+        self.unwritten = UnwrittenReads()
         self._bases = (np.arange(w.rows) // waves_per_group * self.stride)[:, None]
         self._layout = (self.stride, waves_per_group, w.twins)
         self._target = target
         self._tally = tally
         self._patterns = patterns
-        self._windows: dict[int, Array] = {}
+        self._address = self.bytes.ctypes.data
+        self._twin_distance = groups * self.stride
 
     def pattern(self, w: Registers, addresses: Array, active: Array | None = None) -> Pattern:
         """For [rows, lanes] 32-bit addresses, in the active lanes unless others are given."""
-        key = (addresses.tobytes(), w.exec_key if active is None else active.tobytes(), self._layout)
-        if (pattern := self._patterns.known.get(key)) is None:
-            pattern = Pattern(w, w.spread(addresses), w.exec if active is None else active, self._bases)
-            self._patterns.add(key, pattern)
+        # Comparing all the addresses is quicker than hashing them.
+        content, lanes = addresses.tobytes(), w.active.key if active is None else active.tobytes()
+        key = (content[:256], content[-256:], lanes, self._layout)
+        for known, pattern in self._patterns.known.get(key, ()):
+            if known == content:
+                return pattern
+        pattern = Pattern(w, w.spread(addresses), w.exec if active is None else active, self._bases)
+        self._patterns.add(key, content, pattern)
         return pattern
 
-    def load(self, w: Registers, instruction: Located, pattern: Pattern, offset: int, size: int) -> Array:
-        """Returns [rows, lanes, size] bytes. Those of inactive lanes are undefined."""
+    def load(
+        self, w: Registers, instruction: Located, pattern: Pattern, offset: int, size: int, into: Array | None = None
+    ) -> Array:
+        """Returns [rows, lanes, size] bytes, or fills the active lanes of registers."""
+        data = np.zeros((*w.shape, size), np.uint8) if into is None else into
         if pattern.empty:
-            return np.zeros((*w.shape, size), np.uint8)
-        data = self._items(w, pattern, offset, size, "load")[pattern.index]
+            return data
+        start = self._start(w, pattern, offset, size, "load")
+        differs = gather(start, pattern.index, pattern.active, data, self._twin_distance)
         if self.races:
             self.races.load(instruction, pattern, offset, size, w.selected)
-        return data.view(np.uint8).reshape(*w.shape, size)  # type: ignore[no-any-return]
+            if differs and self.unwritten.wants(instruction, w.selected):
+                self._find_unwritten(w, instruction, pattern, offset, size)
+        return data
+
+    def _find_unwritten(self, w: Registers, instruction: Located, pattern: Pattern, offset: int, size: int) -> None:
+        addresses, initial = pattern.addresses[: w.count] + offset, poison(self.stride // 4).copy()
+        found, first = np.zeros((2, *w.shape, size), np.uint8)
+        gather(self._address + pattern.low + offset, pattern.index, pattern.active, found, self._twin_distance)
+        gather(initial.ctypes.data, addresses, pattern.active, first, self.stride)
+        untouched = (found == first) & (np.roll(first, w.count, axis=0) != first)
+        self.unwritten.add(instruction, untouched[: w.count] & untouched[w.count :], addresses)
 
     def peek(self, w: Registers, pattern: Pattern, size: int) -> Array:
         """A load that the race checker does not see, for an atomic's first half."""
-        if pattern.empty:
-            return np.zeros((*w.shape, size), np.uint8)
-        return self._items(w, pattern, 0, size, "atomic")[pattern.index].view(np.uint8).reshape(*w.shape, size)  # type: ignore[no-any-return]
+        data = np.zeros((*w.shape, size), np.uint8)
+        if not pattern.empty:
+            start = self._start(w, pattern, 0, size, "atomic")
+            gather(start, pattern.index, pattern.active, data, self._twin_distance)
+        return data
 
     def store(
         self,
@@ -71,15 +95,13 @@ class Lds:
         `continues` marks the second part of an instruction, which the wait counter does not count again.
         """
         size = data.shape[2]
-        old = new = data.view(item(size))[..., 0]
+        old = new = np.ascontiguousarray(data)
         if not pattern.empty:
-            items = self._items(w, pattern, offset, size, "store")
+            start = self._start(w, pattern, offset, size, "store")
             if self.races:
-                old = items[pattern.index[: w.count]]
-            if pattern.everywhere:
-                items[pattern.index] = new
-            else:
-                items[pattern.active_index] = new[pattern.active]
+                old = np.empty((w.count, w.lanes, size), np.uint8)
+                gather(start, pattern.index, pattern.active, old)
+            scatter(start, pattern.index, pattern.active, new, self._twin_distance)
         if self.races:
             self.races.store(instruction, pattern, offset, size, w.selected, kind, old, new, continues)
 
@@ -89,8 +111,8 @@ class Lds:
         cycles = w.running[: w.count, 0] * max(1, 4 * w.lanes // self._target.arch.lds_bytes_per_clock)
         self._tally.lds(cycles, cycles, np.zeros_like(cycles))
 
-    def _items(self, w: Registers, pattern: Pattern, offset: int, size: int, verb: str) -> Array:
-        """The view that a pattern's index applies to, once the access is known to be in bounds."""
+    def _start(self, w: Registers, pattern: Pattern, offset: int, size: int, verb: str) -> int:
+        """The address that a pattern's index applies to, once the access is known to be in bounds."""
         if pattern.low + offset < 0 or pattern.high + offset + size > self.size:
             at = pattern.addresses + offset
             outside = pattern.active & ((at < 0) | (at + size > self.size))
@@ -103,6 +125,4 @@ class Lds:
                 cycles = bank_cycles(self._target, addresses, active, size, store=verb != "load")
                 pattern.cycles[key] = (*cycles, active.sum(axis=1) * size)
             self._tally.lds(*pattern.cycles[key])
-        if size not in self._windows:
-            self._windows[size] = windows(self.bytes, size)
-        return self._windows[size][pattern.low + offset :]
+        return self._address + pattern.low + offset

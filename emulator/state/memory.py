@@ -2,14 +2,15 @@
 
 import ctypes
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import TracebackType
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from ..arrays import Array, item, windows
+from ..arrays import Array, windows
+from ..native.copies import gather, scatter, span
 
 _SLOT_BITS = 37
 _FIRST_SLOT, _SLOTS = 16, 1 << 47 - _SLOT_BITS  # addresses stay below 2^47, as a GPU's do
@@ -17,7 +18,7 @@ MAX_BUFFER_BYTES = 1 << _SLOT_BITS - 1
 
 
 class AccessError(Exception):
-    """The access at `index` is not allowed."""
+    """The access at the flat `index` is not allowed."""
 
     def __init__(self, reason: str, index: int) -> None:
         super().__init__(reason)
@@ -36,12 +37,15 @@ class Mapping:
         # The host's alignment is kept, so the boundary falls at the last multiple of 16 up to `before`.
         self.start = (slot << _SLOT_BITS) + (9 << 32) - (before - (low + before) % 16)
         self.address = self.start + array.ctypes.data - low
+        self.host = low  # the host's address for `start`
         self.name = name
+        self.may_race = array.flags.writeable
+        self.on_write: Callable[[], None] | None = None
         self.writable = array.flags.writeable
         self.bytes: Array = np.frombuffer(memoryview((ctypes.c_uint8 * self.size).from_address(low)), np.uint8)
         self._array = array
         self._steps = _gapped_steps(array)
-        self._windows: dict[int, Array] = {}
+        self.has_gaps = bool(self._steps)
         self._memory = memory
         self._slot = slot
 
@@ -57,21 +61,17 @@ class Mapping:
         if self._memory.slots.get(self._slot) is self:
             del self._memory.slots[self._slot]
 
-    def items(self, size: int) -> Array:
-        if size not in self._windows:
-            self._windows[size] = windows(self.bytes, size)
-        return self._windows[size]
-
-    def in_gaps(self, offsets: Array, size: int) -> Array | None:
-        """Which accesses touch bytes between the elements of a strided view; None if it has no gaps."""
-        if not self._steps:
-            return None
+    def in_gaps(self, offsets: Array, size: int) -> Array:
+        """Which accesses touch bytes between the elements of a strided view."""
         rest = offsets[:, None] + np.arange(0, size, min(size, self._array.itemsize))
         outside = np.zeros(rest.shape, bool)
         for stride, length in self._steps:
             position, rest = np.divmod(rest, stride)
             outside |= position >= length
         return np.asarray((outside | (rest >= self._array.itemsize)).any(axis=1))
+
+
+Parts = list[tuple[Mapping, Array]]
 
 
 def _gapped_steps(array: Array) -> list[tuple[int, int]]:
@@ -119,52 +119,56 @@ class Memory:
         """The buffer whose slot contains the address."""
         return self.slots.get(address >> _SLOT_BITS)
 
-    def read(self, addresses: Array, size: int) -> Array:
-        """[n, size] bytes from n addresses."""
-        data = np.empty(len(addresses), item(size))
-        for mapping, which, offsets in self.locate(addresses, size, "load"):
-            data[which] = mapping.items(size)[offsets]
-        return data.view(np.uint8).reshape(-1, size)
+    def read(self, parts: Parts, addresses: Array, size: int) -> Array:
+        """[waves, lanes, size] bytes. Lanes that are in no part read zero."""
+        data = np.zeros((*addresses.shape, size), np.uint8)
+        for mapping, lanes in parts:
+            gather(mapping.host - mapping.start, addresses, lanes, data)
+        return data
 
-    def write(self, addresses: Array, data: Array) -> None:
-        """Stores [n, size] bytes, or none of them if one address is wrong."""
-        size = data.shape[1]
-        places = list(self.locate(addresses, size, "store"))
-        for mapping, which, offsets in places:
-            numbers = np.arange(len(addresses))[which]
-            if not mapping.writable:
-                raise AccessError(f"a store to {mapping.name}, which is read-only", numbers[0])
-            if (gaps := mapping.in_gaps(offsets, size)) is not None and gaps.any():
-                reason = f"a store is out of bounds: byte {offsets[gaps][0]} of {mapping.name} is between its elements"
-                raise AccessError(reason, numbers[gaps][0])
-        for mapping, which, offsets in places:
-            self.store(mapping.items(size), offsets, data.view(item(size))[which, 0])
+    def write(self, parts: Parts, addresses: Array, data: Array) -> None:
+        for mapping, lanes in parts:
+            if self._overwritten is not None:
+                items, offsets = windows(mapping.bytes, data.shape[2]), addresses[lanes] - mapping.start
+                self._overwritten.append((items, offsets, items[offsets]))
+            scatter(mapping.host - mapping.start, addresses, lanes, np.ascontiguousarray(data))
+            if mapping.on_write:
+                mapping.on_write()
 
     def store(self, array: Array, index: Array | tuple[Array, ...], values: Array) -> None:
         if self._overwritten is not None:
             self._overwritten.append((array, index, array[index]))
         array[index] = values
 
-    def locate(self, addresses: Array, size: int, verb: str) -> Iterator[tuple[Mapping, Array | slice, Array]]:
-        """Each buffer that the accesses touch, which of them do, and their offsets in it."""
-        if not len(addresses):
-            return
-        if mapping := self.slots.get(int(addresses[0]) >> _SLOT_BITS):
-            offsets = addresses - mapping.start
-            if int(offsets.view(np.uint64).max()) <= mapping.size - size:
-                yield mapping, slice(None), offsets
-                return
+    def locate(self, addresses: Array, active: Array, size: int, verb: str) -> Parts:
+        """Each buffer that the active lanes access, and which of them do, if every access is allowed."""
+        low, high = span(addresses, active)
+        mapping = self.containing(low)
+        if mapping and mapping.start <= low <= high <= mapping.start + mapping.size - size:
+            parts = [(mapping, active)]
+        else:
+            parts = list(self._split(addresses, active, size, verb)) if low <= high else []
+        for mapping, lanes in parts if verb != "load" else ():
+            if not mapping.writable:
+                raise AccessError(f"a store to {mapping.name}, which is read-only", int(lanes.argmax()))
+            if mapping.has_gaps and (gaps := mapping.in_gaps(offsets := addresses[lanes] - mapping.start, size)).any():
+                reason = f"a store is out of bounds: byte {offsets[gaps][0]} of {mapping.name} is between its elements"
+                raise AccessError(reason, np.flatnonzero(lanes)[gaps][0])
+        return parts
+
+    def _split(self, addresses: Array, active: Array, size: int, verb: str) -> Iterator[tuple[Mapping, Array]]:
         slots = addresses >> _SLOT_BITS
-        for slot in np.unique(slots):
-            which = np.flatnonzero(slots == slot)
+        for slot in np.unique(slots[active]):
+            lanes = active & (slots == slot)
             if (mapping := self.slots.get(int(slot))) is None:
-                address = int(addresses[which[0]]) % (1 << 64)
-                raise AccessError(f"a global {verb} is out of bounds: no buffer is at {address:#x}", which[0])
-            offsets = addresses[which] - mapping.start
-            if (outside := (offsets < 0) | (offsets > mapping.size - size)).any():
+                address = int(addresses[lanes][0]) % (1 << 64)
+                reason = f"a global {verb} is out of bounds: no buffer is at {address:#x}"
+                raise AccessError(reason, int(lanes.argmax()))
+            offsets = addresses - mapping.start
+            if (outside := lanes & ((offsets < 0) | (offsets > mapping.size - size))).any():
                 raise AccessError(
                     f"a global {verb} is out of bounds: {size} bytes at offset {offsets[outside][0]} of "
                     f"{mapping.name}, which has {mapping.size}",
-                    which[outside][0],
+                    int(outside.argmax()),
                 )
-            yield mapping, which, offsets
+            yield mapping, lanes

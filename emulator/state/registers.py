@@ -12,8 +12,11 @@ import numpy as np
 from ..arrays import Array, bits_to_flags
 from ..decode.target import Target
 from ..faults import Kind, Trap
+from ..native.copies import gather, scatter
 
 VCC, TTMP, M0, NULL, EXEC, FLAT_SCRATCH, XNACK_MASK, SCC, SCALARS = 106, 108, 124, 125, 126, 128, 130, 132, 133
+
+_GAP = 80  # words
 
 # A wave's poison is NaN in every float format. Its twin's is zero, huge or very negative, so that comparisons differ.
 _POISON = np.array(
@@ -28,6 +31,11 @@ def poison(words: int) -> Array:
     return np.tile(_POISON, words // 5 + 1)[:, :words]
 
 
+@lru_cache(maxsize=64)
+def _consecutive(waves: int, lanes: int, words: int) -> Array:
+    return np.arange(waves * lanes).reshape(waves, lanes) * 4 * words
+
+
 class View(NamedTuple):
     """One register, or an aligned part of it, seen as a type."""
 
@@ -35,6 +43,12 @@ class View(NamedTuple):
     register: int
     dtype: type
     part: int
+
+
+class Active(NamedTuple):
+    flags: Array  # the active lanes of the running waves
+    full: bool  # every lane of every live wave is active, so vector writes need no mask
+    key: bytes
 
 
 _VIEWS: list[View] = []
@@ -60,7 +74,9 @@ class Registers(dict[int, Array]):
         self.shape = (self.rows, self.lanes)
         self.row_numbers = np.arange(self.rows)[:, None]
 
-        self.v = np.empty((target.registers, *self.shape), np.uint32)
+        # A gap follows each register, or the same lane of all of them would share one set in the host's cache.
+        self.v = np.empty((target.registers, self.rows * self.lanes + _GAP), np.uint32)[:, :-_GAP]
+        self.v = self.v.reshape(-1, *self.shape)
         start = poison(target.registers * self.lanes)[: self.copies].reshape(self.copies, -1, 1, self.lanes)
         self.v.reshape(-1, self.copies, count, self.lanes)[...] = start.swapaxes(0, 1)
         self.s = np.empty((SCALARS, self.rows, 1), np.uint32)
@@ -72,11 +88,13 @@ class Registers(dict[int, Array]):
         self.selected = 0  # the waves that are at the current instruction
         self.running = np.zeros((self.rows, 1), bool)  # the same, by row
         self.alone = False  # no other wave is live, so scalar writes need no mask
-        self.exec = np.zeros(self.shape, bool)  # the active lanes of the running waves
-        self.full = False  # every lane of every live wave is active, so vector writes need no mask
-        self.exec_key = b""
-        self.dpp_valid = self.exec  # the lanes whose DPP source exists
+        self.dpp_valid: Array = self.running  # the lanes whose DPP source exists
         self.callee: Array = self.s[0]  # where the latest indirect call goes
+        self._active: Active | None = None
+
+        addresses = (array.ctypes.data for array in (self.v, self.s, self.running))
+        self._layout = np.array([*addresses, self.v.strides[0], self.rows, count], np.int64)
+        self.layout = self._layout.ctypes.data  # what compiled code knows of this object
 
     def __missing__(self, key: int) -> Array:
         vector, register, dtype, part = _VIEWS[key]
@@ -88,14 +106,33 @@ class Registers(dict[int, Array]):
     def select(self, waves: int) -> None:
         self.selected = waves
         self.alone = waves == self.live
-        self.running = bits_to_flags(waves | waves << self.count if self.twins else waves, self.rows)[:, None]
-        self.refresh_exec()
+        self.running[:, 0] = bits_to_flags(waves | waves << self.count if self.twins else waves, self.rows)
+        self._active = None
 
     def refresh_exec(self) -> None:
-        flags = self.lane_flags(EXEC)
-        self.exec = flags & self.running
-        self.exec_key = self.exec.tobytes()
-        self.full = self.alone and self.exec_key.count(1) == self.selected.bit_count() * self.copies * self.lanes
+        self._active = None
+
+    @property
+    def active(self) -> Active:
+        """Found when it is needed, which compiled code never does."""
+        if self._active is None:
+            flags = self.lane_flags(EXEC) & self.running
+            key = flags.tobytes()
+            full = self.alone and np.count_nonzero(flags) == self.selected.bit_count() * self.copies * self.lanes
+            self._active = Active(flags, full, key)
+        return self._active
+
+    @active.setter
+    def active(self, active: Active) -> None:
+        self._active = active
+
+    @property
+    def exec(self) -> Array:
+        return (self._active or self.active).flags
+
+    @property
+    def full(self) -> bool:
+        return (self._active or self.active).full
 
     def lane_flags(self, register: int) -> Array:
         """The lane mask in a scalar register or pair, as booleans."""
@@ -117,19 +154,23 @@ class Registers(dict[int, Array]):
         if first & ~1 == EXEC:
             self.refresh_exec()
 
+    def vectors(self, first: int, count: int) -> Array:
+        """Consecutive vector registers as [rows, lanes, count] words."""
+        return self.v[first : first + count].transpose(1, 2, 0)
+
     def set_vectors(self, first: int, words: Array) -> None:
         """Writes [rows or waves, lanes, n] words to consecutive vector registers, in the active lanes."""
-        count = words.shape[2]
-        registers = self.v[first : first + count].reshape(count, -1, *words.shape[:2])
-        values = words.transpose(2, 0, 1)[:, None]
-        if self.full:
-            registers[...] = values
-        else:
-            np.copyto(registers, values, where=self.exec.reshape(-1, *words.shape[:2]))
+        words, count = np.ascontiguousarray(words), words.shape[2]
+        twin_distance = words.nbytes // 2 if len(words) > self.count else 0
+        places = _consecutive(self.count, self.lanes, count)
+        gather(words.ctypes.data, places, self.exec, self.vectors(first, count), twin_distance)
 
     def get_vectors(self, first: int, count: int) -> Array:
-        """A copy of consecutive vector registers as [rows, lanes, count] words."""
-        return self.v[first : first + count].transpose(1, 2, 0).copy()
+        """A copy of `vectors`, in the active lanes."""
+        words = np.zeros((*self.shape, count), np.uint32)
+        places = _consecutive(self.count, self.lanes, count)
+        scatter(words.ctypes.data, places, self.exec, self.vectors(first, count), words.nbytes // 2)
+        return words
 
     def spread(self, values: Array) -> Array:
         return values if values.shape == self.shape else np.broadcast_to(values, self.shape)

@@ -1,4 +1,4 @@
-"""The shortcuts of the float32 multiply-add, against exact fractions."""
+"""The float32 multiply-add, against exact fractions."""
 
 from fractions import Fraction
 
@@ -22,4 +22,4 @@ def test_it_rounds_once(bits, scale):
     a, b = ((random.integers(1 << bits - 1, 1 << bits, (2, 300)) | 1) * 2.0**-bits * scale).astype(np.float32)
     c = (random.standard_normal(300) * 2.0 ** random.choice([0, -24, -70], 300) * scale**2).astype(np.float32)
     want = [rounded(Fraction(x) * Fraction(y) + Fraction(z)) for x, y, z in np.stack([a, b, c], 1).tolist()]
-    assert floats.fma32(a, b, c).astype(np.float32).tolist() == want
+    assert floats.fma(a, b, c).astype(np.float32).tolist() == want

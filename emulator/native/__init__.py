@@ -1,0 +1,1 @@
+"""Compiles the emulator's inner loops for the host's CPU."""
