@@ -53,7 +53,7 @@ def _values_of(dtype: type) -> Array:
 def decode_small(pattern: Array, dtype: type) -> Array:
     """The float64 values of the low bytes, in a format of at most 8 bits."""
     table, index = _values_of(dtype), pattern & 255
-    return index.index_into(table) if isinstance(index, Symbol) else table[index]
+    return index.index_into(table) if isinstance(index, Symbol) else table[index]  # type: ignore[no-any-return]
 
 
 def flush(x: Array) -> Array:
@@ -111,7 +111,7 @@ def _fma_to_odd(a: Array, b: Array, c: Array) -> Array:
 
 def scaled(x: Array, power: Array | int) -> Array:
     """x·2^power in float64, for a power whose 2^power is a normal number."""
-    return x * (np.add(power, 1023, dtype=np.int64) << 52).view(np.float64)  # type: ignore[no-any-return]
+    return x * (np.add(power, 1023, dtype=np.int64) << 52).view(np.float64)
 
 
 def fma_directed(a: Array, b: Array, c: Array, dtype: type, rounding: int, scale: Array | int = 0) -> Array:

@@ -91,6 +91,8 @@ def _step(
     negate = i.numbers("neg_lo")[2] or i.numbers("neg")[2]
     absolute, clamp = i.numbers("neg_hi")[2], i.flag("clamp")
     dtype, width = DTYPES[kind], WIDTHS[kind]
+    if len(order) * (width if half is None else 32) != 32 * i.operand(0).size:
+        raise unsupported(f"{i.name} with these registers in a wave of {i.target.lanes} lanes")
 
     def finish(products: Sequence[Any], addend: Any, words: Sequence[Any]) -> list[Any]:
         bits = joined(words)

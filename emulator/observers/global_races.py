@@ -24,19 +24,21 @@ from ..state.memory import Mapping, Memory
 
 
 class Use(IntEnum):
-    """A cell's last write is one of the first four."""
+    """A cell's last write is one of the first five."""
 
     STORE = 0
-    SAME = 1  # a store that changed nothing, which only another write can race with
-    UPDATE = 2  # an atomic that returns nothing
-    SIGNAL = 3  # an atomic store or exchange
-    LOAD = 4
-    POLL = 5  # an atomic load
-    EXCHANGE = 6  # an atomic that returns the old value: a poll, then a signal
+    REPEAT = 1  # of a store by another wave of the workgroup, which may therefore all read it
+    SAME = 2  # any other store that changed nothing, which only a write can race with
+    UPDATE = 3  # an atomic that returns nothing
+    SIGNAL = 4  # an atomic store or exchange
+    LOAD = 5
+    POLL = 6  # an atomic load
+    EXCHANGE = 7  # an atomic that returns the old value: a poll, then a signal
 
 
-# A record is time (27 bits), use (2), workgroup (24), wave (5) and lane (6).
-_TIME, _USE, _GROUP, _WAVE = 37, 35, 11, 6
+# A record is time (27 bits), use (3), workgroup (23), wave (5) and lane (6).
+_TIME, _USE, _GROUP, _WAVE = 37, 34, 11, 6
+_GROUPS = 1 << _USE - _GROUP
 _RECORDS = 3  # in a cell
 _PAGE_BITS = 8  # shadows are allocated on demand, for so many bytes at a time
 _WIDEST_CELL = 16
@@ -87,8 +89,8 @@ class GlobalRaces:
     def described(self, record: int, was_read: bool) -> Other:
         instruction = self.history[record >> _TIME]
         assert instruction
-        name = "load" if was_read else _NAMES.get(Use(record >> _USE & 3), "store")
-        workgroup = self._geometry.position(self._workgroups[record >> _GROUP & (1 << 24) - 1])
+        name = "load" if was_read else _NAMES.get(Use(record >> _USE & 7), "store")
+        workgroup = self._geometry.position(self._workgroups[(record >> _GROUP) % _GROUPS])
         return Other(f"the other access is the {name}", instruction, workgroup, record >> _WAVE & 31, record & 63)
 
 
@@ -100,7 +102,7 @@ class BatchRaces:
         group, wave = np.divmod(np.arange(groups * waves_per_group), waves_per_group)
         # For each wave: its record, when its workgroup's last barrier opened, and where the workgroup's horizon is.
         self._horizons = np.zeros(groups, np.int64)  # the time of the latest write that each has acquired
-        identity = (first + group & (1 << 24) - 1) << _GROUP | wave << _WAVE
+        identity = (first + group) % _GROUPS << _GROUP | wave << _WAVE
         self._waves = np.stack([identity, 0 * group, self._horizons.ctypes.data + 8 * group], axis=1)
         self._found = np.zeros(4, np.uint64)
 
@@ -196,13 +198,14 @@ class _Cell:
 
     def record(self, use: Use, changed: Any) -> None:
         r, writer = self._r, self._writer
-        written_by = writer >> _USE & 3
+        written_by = writer >> _USE & 7
         if use in (Use.POLL, Use.EXCHANGE):
             r.store(self._horizon, np.maximum(r.load(self._horizon), _time_of(writer)))
         if use in (Use.SIGNAL, Use.EXCHANGE):
             self._write(Use.SIGNAL)
         elif use == Use.LOAD:
-            self._refuse(writer, (written_by == Use.STORE.value) | (written_by == Use.UPDATE.value))
+            foreign = (written_by == Use.REPEAT.value) & ~self._same(writer, _GROUP)
+            self._refuse(writer, (written_by == Use.STORE.value) | (written_by == Use.UPDATE.value) | foreign)
             self._read()
         elif use == Use.UPDATE:
             self._refuse(writer, written_by <= Use.SAME.value)
@@ -218,7 +221,8 @@ class _Cell:
                 self._refuse_readers()
                 self._write(use)
             with r.when(~changed & ((writer == 0) | self._unordered(writer))):
-                self._write(Use.SAME)
+                repeats = (writer != 0) & (written_by <= Use.REPEAT.value) & self._same(writer, _GROUP)
+                self._write(where(repeats, Use.REPEAT.value, Use.SAME.value))
 
     def _same(self, record: Any, field: int) -> Any:
         """Whether it was made by this workgroup, or this wave."""
@@ -237,8 +241,8 @@ class _Cell:
         for reader in self._readers:
             self._refuse(reader, was_read=True)
 
-    def _write(self, use: Use) -> None:
-        self._r.store(self._records, self._own | use.value << _USE)
+    def _write(self, use: Any) -> None:
+        self._r.store(self._records, self._own | self._r.number(use) << _USE)
 
     def _read(self) -> None:
         """Keeps the last read, and an earlier one by another workgroup, or failing that by another wave."""

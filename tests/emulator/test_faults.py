@@ -100,3 +100,19 @@ def test_counts():
     assert (counts.lds_cycles, counts.lds_conflict_cycles) == (600, 300)
     assert (counts.global_read_bytes, counts.unique_read_bytes) == (300 * (128 + 8), 128 + 8)
     assert counts.median_load_to_wait == 3
+
+
+def test_an_unwritten_value_is_traced_to_its_read():
+    """Of two reads of unwritten LDS, the later is discarded."""
+    reads = f"ds_read_b32 v6, v1 offset:512; ds_read_b32 v2, v1; {WAIT}"
+    with pytest.raises(Fault, match="byte 512 of LDS was read before anything wrote it") as raised:
+        run("gfx1030", f"{reads}; v_add_f32 v2, v6, v6; {STORE}", np.zeros(32, np.uint32))
+    assert raised.value.other.instruction == "ds_read_b32 v6, v1 offset:512"
+
+
+def test_an_lds_race_names_both_accesses():
+    with pytest.raises(Fault, match="an LDS race") as raised:
+        run("gfx1030", FAULTS["no barrier"][2], np.zeros(64, np.uint32), waves=2)
+    fault, other = raised.value, raised.value.other
+    assert (fault.instruction, fault.wave) == ("ds_read_b32 v2, v3", 0)
+    assert (other.instruction, other.workgroup, other.wave, other.lane) == (WRITE, (0, 0, 0), 1, 0)

@@ -1,7 +1,9 @@
 """Modifiers and lane exchanges that compilers seldom emit, against values worked out from the ISA manuals."""
 
+import math
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -55,6 +57,7 @@ def result(arch, body):
         ("gfx1100", "v_add_f16 v2.h, v3.h, v4.l", 0x3C000000, 0x4000, 0x42005555),
         ("gfx942", "v_cvt_pk_fp8_f32 v2, v3, v4 op_sel:[0,0,1]", 0x3F800000, 0xC0000000, 0xC8405555),
         ("gfx950", "v_cvt_pk_fp8_f32 v2, v3, v4", 0x3F800000, 0xC0000000, 0xAAAAC038),
+        ("gfx1030", "v_msad_u8 v2, v3, v4, 1", 0x0A141E28, 0x0B000020, 10),
         ("gfx950", "v_bitop3_b32 v2, v3, v4, v2 bitop3:0xca", 0xFFFF0000, 0x12345678, 0x12345555),
     ],
 )
@@ -169,3 +172,18 @@ def test_register_indexing_moves_only_the_first_source():
     prepare = "v_mov_b32 v3, 10; v_mov_b32 v4, 20; s_mov_b32 s6, 1"
     added = f"{prepare}; s_set_gpr_idx_on s6, gpr_idx(SRC0); v_add_u32 v2, v3, v3; s_set_gpr_idx_off"
     assert set(result("gfx942", added)) == {30}
+
+
+def test_the_first_bits_of_two_over_pi():
+    words = [result("gfx906", f"v_trig_preop_f64 v[4:5], 1.0, 0; v_mov_b32 v2, v{4 + k}")[0] for k in range(2)]
+    assert np.array(words, np.uint32).view(np.float64)[0] in (2 / math.pi, math.nextafter(2 / math.pi, 0))
+
+
+def test_six_bit_floats_from_two_sources_take_turns():
+    numbers = np.linspace(-17, 17, 32, dtype=np.float32)
+    moves = "; ".join(f"v_mov_b32 v{8 + k}, {word}" for k, word in enumerate(numbers.view(np.uint32)))
+    convert = "v_cvt_scalef32_2xpk16_fp6_f32 v[40:45], v[8:23], v[24:39], 2.0; v_cvt_scalef32_pk32_f32_fp6 v[8:39], v[40:45], 4.0"
+    gather = "; ".join(f"v_readfirstlane_b32 s8, v{8 + k}; v_writelane_b32 v2, s8, {k}" for k in range(32))
+    got = np.array(result("gfx950", f"{moves}; {convert}; {gather}")[:32], np.uint32).view(np.float32)
+    want = (numbers / 2).clip(-7.5, 7.5).astype(ml_dtypes.float6_e2m3fn).astype(np.float32) * 4
+    np.testing.assert_array_equal(got, want.reshape(2, 16).T.ravel())
