@@ -72,7 +72,7 @@ CORRECT = {
 @pytest.mark.parametrize("case", RACES)
 def test_a_race_names_both_accesses(case):
     body, waves, grid, later, earlier = RACES[case]
-    with pytest.raises(Fault, match="a race in global memory at byte .* of argument 0") as raised:
+    with pytest.raises(Fault, match=r"a race in global memory at byte .* of argument 0") as raised:
         run("gfx1030", f"{START}; {body}", np.zeros(64, np.uint32), waves=waves, grid=grid, threads=1)
     fault, other = raised.value, raised.value.other
     assert fault.kind == "race"

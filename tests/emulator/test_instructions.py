@@ -182,7 +182,8 @@ def test_the_first_bits_of_two_over_pi():
 def test_six_bit_floats_from_two_sources_take_turns():
     numbers = np.linspace(-17, 17, 32, dtype=np.float32)
     moves = "; ".join(f"v_mov_b32 v{8 + k}, {word}" for k, word in enumerate(numbers.view(np.uint32)))
-    convert = "v_cvt_scalef32_2xpk16_fp6_f32 v[40:45], v[8:23], v[24:39], 2.0; v_cvt_scalef32_pk32_f32_fp6 v[8:39], v[40:45], 4.0"
+    convert = "v_cvt_scalef32_2xpk16_fp6_f32 v[40:45], v[8:23], v[24:39], 2.0; "
+    convert += "v_cvt_scalef32_pk32_f32_fp6 v[8:39], v[40:45], 4.0"
     gather = "; ".join(f"v_readfirstlane_b32 s8, v{8 + k}; v_writelane_b32 v2, s8, {k}" for k in range(32))
     got = np.array(result("gfx950", f"{moves}; {convert}; {gather}")[:32], np.uint32).view(np.float32)
     want = (numbers / 2).clip(-7.5, 7.5).astype(ml_dtypes.float6_e2m3fn).astype(np.float32) * 4
