@@ -1,7 +1,8 @@
 """Runs a launch's workgroups in batches: side by side on threads, or in turns if they may wait for each other."""
 
+import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -28,6 +29,13 @@ _THREAD_LANES = 2048  # the fewest that are worth a thread
 _RESIDENT_BATCHES = 32  # that may wait for each other
 MOST_WAVES = _RESIDENT_BATCHES * _BATCH_LANES // 32
 
+_thread = threading.local()
+
+
+def runs_batches_of(memory: Memory) -> bool:
+    """Whether this is one of the threads that a launch on that memory has started."""
+    return getattr(_thread, "memory", None) is memory
+
 
 class _Batch(NamedTuple):
     workgroups: Sequence[int]
@@ -52,6 +60,7 @@ class Launch:
     visited: set[Block] = field(default_factory=set)
     _totals: list[tuple[int, int]] = field(default_factory=list)
     _polling: Polling = field(default_factory=Polling)
+    _stop: threading.Event = field(default_factory=threading.Event)
 
     @property
     def executed(self) -> int:
@@ -81,11 +90,7 @@ class Launch:
             return self._start(first, size, checks, races, tally, None)
 
         if side_by_side and len(firsts) > 1:
-            with ThreadPoolExecutor(threads) as pool:
-                try:
-                    list(pool.map(lambda first: self._advance(start(first)), firsts))
-                finally:
-                    pool.shutdown(cancel_futures=True)
+            self._run_on_threads(threads, start, firsts)
             return
         unstarted, waiting = deque(firsts), deque[_Batch]()
         while unstarted or waiting:
@@ -95,7 +100,18 @@ class Launch:
                 waiting.append(batch)
 
     def trace(self, tracer: Tracer) -> None:
-        batch = self._start(0, len(self.workgroups), False, None, None, tracer)
+        self._finish(self._start(0, len(self.workgroups), False, None, None, tracer))
+
+    def _run_on_threads(self, threads: int, start: Callable[[int], _Batch], firsts: Sequence[int]) -> None:
+        """The fault of the earliest batch is the one that is raised."""
+        with ThreadPoolExecutor(threads, initializer=setattr, initargs=(_thread, "memory", self.memory)) as pool:
+            try:
+                list(pool.map(lambda first: self._finish(start(first)), firsts))
+            finally:
+                self._stop.set()
+                pool.shutdown(cancel_futures=True)
+
+    def _finish(self, batch: _Batch) -> None:
         while not self._advance(batch):
             pass
 
@@ -120,7 +136,7 @@ class Launch:
         """Returns whether the batch has ended."""
         scheduler = batch.scheduler
         try:
-            ended = scheduler.run()
+            ended = scheduler.run(self._stop)
         except Trap as trap:
             assert trap.row is not None and trap.lane is not None
             group, wave = divmod(trap.row, self._waves_per_group)

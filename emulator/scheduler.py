@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import dropwhile
+from threading import Event
+from typing import cast
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from .arrays import bits_to_flags, flags_to_bits
 from .decode.instruction import Flow, Instruction
 from .decode.target import Mode
 from .faults import Other, Trap
+from .observers.influence import influences
 from .observers.traces import Tracer
 from .observers.waits import Outstanding
 from .program import Block, Program
@@ -62,7 +65,7 @@ class Scheduler:
         self._path: deque[tuple[Block, int]] = deque(maxlen=_REMEMBERED_BLOCKS)
         self._turns = 0
 
-    def run(self) -> bool:
+    def run(self, stop: Event) -> bool:
         """Returns whether the batch has ended. If not, it is waiting for another to write, and may be run again.
 
         A trap that it raises has its row, lane and instruction.
@@ -71,20 +74,25 @@ class Scheduler:
         try:
             try:
                 with np.errstate(all="ignore"):
-                    return self._run()
+                    return self._run(stop)
             finally:
                 # Report a race first: it is the likely cause of any later fault.
                 if w.lds.races:
                     w.lds.races.check((1 << w.count) - 1)
+                self._try_suspects()
         except Trap as trap:
             self._locate(trap)
             raise
 
-    def _run(self) -> bool:
+    def _run(self, stop: Event) -> bool:
         w, ready, polling = self._w, self._ready, self._w.polling
         poll, patience = -1, _PATIENCE  # the address of the last idle poll: the waves beyond it go first
         while ready:
+            if stop.is_set():  # another thread's batch has faulted, or the user has interrupted
+                return True
             self._turns += 1
+            if not self._turns % (_REMEMBERED_BLOCKS // 2):
+                self._try_suspects()
             if poll < 0:
                 place = min(ready) if self._turns % _TURN < _TURN - _REVERSED else max(ready)
             elif (place := min((each for each in ready if each[0] > poll), default=min(ready)))[0] <= poll:
@@ -233,6 +241,13 @@ class Scheduler:
             if late := cohort.waves & self._whole_groups(waiting.waves):
                 return Trap("barrier", f"this wave never reaches the barrier {barrier}; {reason}", _first(late))
         return Trap("steps", reason)
+
+    def _try_suspects(self) -> None:
+        w = self._w
+        for load, traps in w.races.suspects.items() if w.races else ():
+            waves = sum(1 << row for row in traps)
+            if guilty := influences(cast(Instruction, load), waves, self._path, w.writers):
+                raise traps[_first(guilty)]
 
     def _waits_for_ever(self, block: Block) -> Trap:
         reason = (

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from .. import emulator
+from ..emulator.launch import runs_batches_of
 from ..hardware.arch import Arch
 from ..toolchain.forking import delaying_fork
 from .arrays import Array, borrowed, host_array
@@ -53,6 +54,9 @@ class EmulatorDevice(Device):
 
     def _between_launches(self, close: Callable[[], object]) -> None:
         """An array's memory is freed right after its mapping is closed, so another thread's launch must end first."""
+        if runs_batches_of(self.machine.memory):  # the garbage collector may run there, inside the launch
+            close()
+            return
         with delaying_fork(), self.lock:
             close()
 

@@ -44,7 +44,7 @@ class Atomic:
         self.function = _OPERATIONS[name]
         if kind in FLOATS and name in ("min", "max"):
             self.function = lambda old, x: floats.extreme(old, x, name == "max", "none")
-        self.replaces = name == "swap"
+        self.replaces = name in ("swap", "wrxchg", "storexchg", "cmpswap", "cmpstore", "cmpst")
         self.dtype = DTYPES[kind]
         self.size = max(4, np.dtype(self.dtype).itemsize)
 

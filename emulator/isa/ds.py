@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, flags_to_bits
 from ..decode.instruction import Access, Instruction, Reader, Step
 from ..state.waves import Waves
 from .atomics import Atomic
@@ -91,9 +91,13 @@ def lds_atomic(w: Waves, i: Instruction, atomic: Atomic, addresses: Array, activ
     if not pattern.empty:
         used, places = pattern.active, pattern.addresses + (w.row_numbers // w.lds.waves_per_group << 32)
         found[used], final[used] = atomic.apply(places[used], found[used], data[used])
-    w.lds.store(w, i, pattern, 0, final, "atomic")
-    if w.races and i.writes:  # it may be taking a lock
-        w.races.order(np.flatnonzero(w.running[: w.count]))
+    w.lds.store(w, i, pattern, 0, final, "exchange" if atomic.replaces and i.writes else "atomic")
+    if w.lds.races and i.writes and not pattern.empty:  # it may be taking a lock
+        groups = pattern.active[: w.count].reshape(-1, w.lds.waves_per_group * w.lanes)
+        waves = np.repeat(groups.any(axis=1), w.lds.waves_per_group)
+        w.lds.races.acquire(flags_to_bits(waves))
+        if w.races:
+            w.races.order(waves)
     return found
 
 

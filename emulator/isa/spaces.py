@@ -6,11 +6,11 @@ Addresses and flags are [rows, lanes], and data is [rows, lanes, size] bytes.
 import numpy as np
 
 from ...toolchain.integers import cdiv
-from ..arrays import Array
+from ..arrays import Array, flags_to_bits
 from ..decode.instruction import Instruction
 from ..decode.syntax import PRIVATE_APERTURE, SHARED_APERTURE
 from ..faults import Trap
-from ..observers.global_races import Use
+from ..observers.shadow_rules import Use
 from ..state.memory import AccessError, Parts
 from ..state.registers import poison
 from ..state.waves import Waves
@@ -33,8 +33,12 @@ def _locate(w: Waves, addresses: Array, active: Array, size: int, verb: str) -> 
 
 
 def _observe(w: Waves, i: Instruction, use: Use, parts: Parts, at: Array, size: int, data: Array | None) -> None:
+    if not w.races:
+        return
     for mapping, lanes in parts:
-        if w.races and mapping.may_race:
+        if data is not None:
+            w.writers[i.address] |= flags_to_bits(np.logical_or.reduce(lanes, axis=1))
+        if mapping.may_race:
             w.races.access(i, use, mapping, at, lanes, size, data)
 
 

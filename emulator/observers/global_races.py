@@ -4,43 +4,23 @@ A shadow of each buffer holds, for each cell, its last write and two of its read
 one if the same wave made both, if their workgroup has passed a barrier since, or if the later one's workgroup has
 *acquired*: read, atomically, something that was written no earlier. That may miss a race, but takes no correct use of
 atomics for one. As in LDS, two accesses do not race if the values are the same in either order.
+
+Triton spreads a small tensor over several waves, which all load it while one stores it. So a load that races with its
+own workgroup's store is only a *suspect*, until its value turns out to be used.
 """
 
 import threading
-from collections.abc import Callable, Sequence
-from enum import IntEnum
-from functools import cache
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from ...toolchain.integers import cdiv
 from ..arrays import Array
 from ..faults import Located, Other, Trap
-from ..native.routine import Routine
-from ..native.symbols import where
 from ..state.dispatch import Geometry
 from ..state.memory import Mapping, Memory
+from .shadow_rules import PAGE_BITS, RECORDS, Record, Use, identity, recorder
 
-
-class Use(IntEnum):
-    """A cell's last write is one of the first five."""
-
-    STORE = 0
-    REPEAT = 1  # of a store by another wave of the workgroup, which may therefore all read it
-    SAME = 2  # any other store that changed nothing, which only a write can race with
-    UPDATE = 3  # an atomic that returns nothing
-    SIGNAL = 4  # an atomic store or exchange
-    LOAD = 5
-    POLL = 6  # an atomic load
-    EXCHANGE = 7  # an atomic that returns the old value: a poll, then a signal
-
-
-# A record is time (27 bits), use (3), workgroup (23), wave (5) and lane (6).
-_TIME, _USE, _GROUP, _WAVE = 37, 34, 11, 6
-_GROUPS = 1 << _USE - _GROUP
-_RECORDS = 3  # in a cell
-_PAGE_BITS = 8  # shadows are allocated on demand, for so many bytes at a time
 _WIDEST_CELL = 16
 _NAMES = {Use.LOAD: "load", Use.UPDATE: "atomic"}
 
@@ -49,16 +29,16 @@ class _Shadow:
     """Of host memory, so that arguments which overlap share one. Cells are as wide as the accesses so far allow."""
 
     def __init__(self, low: int, high: int) -> None:
-        self.start = low >> _PAGE_BITS << _PAGE_BITS
+        self.start = low >> PAGE_BITS << PAGE_BITS
         self.cell = _WIDEST_CELL
-        self.pages = np.zeros(cdiv(high - self.start, 1 << _PAGE_BITS) + 1, np.int32)  # last, the number in use
-        self.pool = np.zeros((1, (1 << _PAGE_BITS) // self.cell, _RECORDS), np.uint64)
+        self.pages = np.zeros(cdiv(high - self.start, 1 << PAGE_BITS) + 1, np.int32)  # last, the number in use
+        self.pool = np.zeros((1, (1 << PAGE_BITS) // self.cell, RECORDS), np.uint64)
 
     def prepare(self, accesses: int, alignment: int) -> None:
         used, cell = int(self.pages[-1]) + 1, min(self.cell, alignment & -alignment)
         wanted = min(used + 2 * accesses, len(self.pages))
         if cell < self.cell or wanted > len(self.pool):
-            pool = np.zeros((min(2 * wanted, len(self.pages)), (1 << _PAGE_BITS) // cell, _RECORDS), np.uint64)
+            pool = np.zeros((min(2 * wanted, len(self.pages)), (1 << PAGE_BITS) // cell, RECORDS), np.uint64)
             pool[:used] = self.pool[:used].repeat(self.cell // cell, axis=1)
             self.pool, self.cell = pool, cell
 
@@ -86,12 +66,12 @@ class GlobalRaces:
             self._shadows |= dict.fromkeys(overlapping, _Shadow(overlapping[0].host, end))
         return self._shadows[mapping]
 
-    def described(self, record: int, was_read: bool) -> Other:
-        instruction = self.history[record >> _TIME]
+    def described(self, record: Record, was_read: bool) -> Other:
+        instruction = self.history[record.time]
         assert instruction
-        name = "load" if was_read else _NAMES.get(Use(record >> _USE & 7), "store")
-        workgroup = self._geometry.position(self._workgroups[(record >> _GROUP) % _GROUPS])
-        return Other(f"the other access is the {name}", instruction, workgroup, record >> _WAVE & 31, record & 63)
+        name = "load" if was_read else _NAMES.get(Use(record.use), "store")
+        workgroup = self._geometry.position(self._workgroups[record.group])
+        return Other(f"the other access is the {name}", instruction, workgroup, record.wave, record.lane)
 
 
 class BatchRaces:
@@ -102,9 +82,10 @@ class BatchRaces:
         group, wave = np.divmod(np.arange(groups * waves_per_group), waves_per_group)
         # For each wave: its record, when its workgroup's last barrier opened, and where the workgroup's horizon is.
         self._horizons = np.zeros(groups, np.int64)  # the time of the latest write that each has acquired
-        identity = (first + group) % _GROUPS << _GROUP | wave << _WAVE
-        self._waves = np.stack([identity, 0 * group, self._horizons.ctypes.data + 8 * group], axis=1)
-        self._found = np.zeros(4, np.uint64)
+        horizons = self._horizons.ctypes.data + 8 * group
+        self._waves = np.stack([identity(first + group, wave), 0 * group, horizons], axis=1)
+        self._found = np.zeros((len(group) + 1, 4), np.uint64)  # a suspect for each wave that loaded, then a race
+        self.suspects: dict[Located, dict[int, Trap]] = {}  # by the load, then by the wave that made it
 
     def order(self, waves: Array) -> None:
         """What their workgroups have done so far comes before all that these waves do next."""
@@ -125,133 +106,20 @@ class BatchRaces:
                 shadow.prepare(addresses.size, alignment)
                 arrays = map(id, (shadow.pages, shadow.pool, self._waves, addresses, active, data, self._found))
                 numbers = len(shadow.pages), shadow.start, to_host, *addresses.shape, size, len(launch.history) - 1
-                if (alignment := _recorder(use, shadow.cell)(*arrays, *numbers)) <= 0:
+                if (alignment := recorder(use, shadow.cell)(*arrays, *numbers)) <= 0:
                     break
-        if alignment:
-            lane, host, record, was_read = self._found.tolist()
+        if not alignment:
+            return
+        for row in np.flatnonzero(self._found[:, 2]).tolist():
+            index, host, record, was_read = self._found[row].tolist()
+            other = launch.described(Record.unpacked(record), bool(was_read))
             reason = (
                 f"a race in global memory at byte {host - mapping.host} of {mapping.name}: no barrier or atomic "
                 f"orders this {_NAMES.get(use, 'store')} and another lane's access"
             )
-            row, lane = divmod(lane, addresses.shape[1])
-            raise Trap("race", reason, row, lane, other=launch.described(record, bool(was_read)))
-
-
-@cache
-def _recorder(use: Use, cell: int) -> Callable[..., int]:
-    """Returns 0; or -1 for a race; or, with nothing done, the low bits of addresses that are off the cells' edges."""
-    r = Routine(14)
-    pages, pool, waves, addresses, active, data, found = map(r.data_of, r.arguments[:7])
-    page_count, start, to_host, rows, lanes, size, time = r.arguments[7:]
-
-    with r.accumulating(rows * lanes, [r.number(0)]) as (index, low_bits):
-        is_active = r.load(active + index, np.uint8) != 0
-        low_bits[0] |= where(is_active, r.load(addresses + 8 * index) + to_host & cell - 1, 0)
-    with r.when(low_bits[0] != 0):
-        r.finish(low_bits[0])
-
-    with r.loop(rows) as row, r.loop(lanes) as lane:
-        index = row * lanes + lane
-        with r.when(r.load(active + index, np.uint8) != 0), r.loop(size, cell) as part:
-            host = r.load(addresses + 8 * index) + to_host + part
-            page, used = pages + 4 * (host - start >> _PAGE_BITS), pages + 4 * (page_count - 1)
-            with r.when(r.load(page, np.int32) == 0):
-                r.store(used, r.load(used, np.int32) + 1)
-                r.store(page, r.load(used, np.int32))
-            byte = r.load(page, np.int32).astype(np.int64) << _PAGE_BITS | host & (1 << _PAGE_BITS) - 1
-            records = pool + (byte >> cell.bit_length() - 1) * 8 * _RECORDS
-
-            def report(record: Any, was_read: bool) -> None:
-                for k, value in enumerate((index, host, record, was_read)):
-                    r.store(found + 8 * k, r.number(value))
-                r.finish(-1)
-
-            changed = _write(r, host, data + index * size + part, cell) if use not in (Use.LOAD, Use.POLL) else None
-            _Cell(r, records, waves + 24 * row, lane, time, report).record(use, changed)
-    r.finish()
-    return r.callable()
-
-
-def _write(r: Routine, host: Any, data: Any, cell: int) -> Any:
-    """Returns whether the cell changed."""
-    changed = r.number(False, bool)
-    for offset in range(0, cell, 8):
-        new = r.load(data + offset, f"u{min(cell, 8)}")
-        changed |= new != r.load(host + offset, new.dtype)
-        r.store(host + offset, new)
-    return changed
-
-
-class _Cell:
-    """Emits the rules for one lane's access to one cell."""
-
-    def __init__(
-        self, r: Routine, records: Any, wave: Any, lane: Any, time: Any, report: Callable[[Any, bool], None]
-    ) -> None:
-        self._r = r
-        self._records = records
-        self._time = time
-        self._report = report
-        identity, self._barrier, self._horizon = (r.load(wave + 8 * k) for k in range(3))
-        self._own = time << _TIME | identity | lane
-        self._writer, *self._readers = (r.load(records + 8 * k) for k in range(_RECORDS))
-
-    def record(self, use: Use, changed: Any) -> None:
-        r, writer = self._r, self._writer
-        written_by = writer >> _USE & 7
-        if use in (Use.POLL, Use.EXCHANGE):
-            r.store(self._horizon, np.maximum(r.load(self._horizon), _time_of(writer)))
-        if use in (Use.SIGNAL, Use.EXCHANGE):
-            self._write(Use.SIGNAL)
-        elif use == Use.LOAD:
-            foreign = (written_by == Use.REPEAT.value) & ~self._same(writer, _GROUP)
-            self._refuse(writer, (written_by == Use.STORE.value) | (written_by == Use.UPDATE.value) | foreign)
-            self._read()
-        elif use == Use.UPDATE:
-            self._refuse(writer, written_by <= Use.SAME.value)
-            with r.when(changed):
-                self._refuse_readers()
-                self._write(use)
-        elif use == Use.STORE:
-            plain = written_by != Use.SIGNAL.value
-            with r.when(changed):
-                with r.when(plain & (_time_of(writer) == self._time)):  # another lane of this instruction
-                    self._report(writer, False)
-                self._refuse(writer, plain)
-                self._refuse_readers()
-                self._write(use)
-            with r.when(~changed & ((writer == 0) | self._unordered(writer))):
-                repeats = (writer != 0) & (written_by <= Use.REPEAT.value) & self._same(writer, _GROUP)
-                self._write(where(repeats, Use.REPEAT.value, Use.SAME.value))
-
-    def _same(self, record: Any, field: int) -> Any:
-        """Whether it was made by this workgroup, or this wave."""
-        return (record ^ self._own) & (1 << _USE) - (1 << field) == 0
-
-    def _unordered(self, record: Any) -> Any:
-        time = _time_of(record)
-        behind_barrier = self._same(record, _GROUP) & (time <= self._barrier)
-        return (time > self._r.load(self._horizon)) & ~self._same(record, _WAVE) & ~behind_barrier
-
-    def _refuse(self, record: Any, matters: Any = True, *, was_read: bool = False) -> None:
-        with self._r.when(self._unordered(record) & matters):
-            self._report(record, was_read)
-
-    def _refuse_readers(self) -> None:
-        for reader in self._readers:
-            self._refuse(reader, was_read=True)
-
-    def _write(self, use: Any) -> None:
-        self._r.store(self._records, self._own | self._r.number(use) << _USE)
-
-    def _read(self) -> None:
-        """Keeps the last read, and an earlier one by another workgroup, or failing that by another wave."""
-        last, other = self._readers
-        useless = (other == 0) | self._same(other, _GROUP)
-        replaces = ~self._same(last, _GROUP) | useless & ~self._same(last, _WAVE)
-        self._r.store(self._records + 8, self._own)
-        self._r.store(self._records + 16, where(replaces, last, other))
-
-
-def _time_of(record: Any) -> Any:
-    return record >> _TIME & (1 << 27) - 1
+            wave, lane = divmod(index, addresses.shape[1])
+            trap = Trap("race", reason, wave, lane, i, other)
+            if row == len(self._waves):
+                raise trap
+            self.suspects.setdefault(other.instruction if was_read else i, {}).setdefault(row, trap)
+        self._found[...] = 0

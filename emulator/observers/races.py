@@ -81,6 +81,8 @@ class RaceChecker:
         new: Array,
         continues: bool,
     ) -> None:
+        if kind == "exchange":  # the atomic loads and stores that go with one look like any others
+            return
         access = _Access(instruction, pattern, offset, size, waves, kind, old, new, continues)
         if kind == "copy":
             access.in_flight = waves
@@ -109,6 +111,12 @@ class RaceChecker:
         for access in self._log:
             access.waves &= ~(access.signalled & waves)
         self._log = [access for access in self._log if access.waves]
+
+    def acquire(self, waves: int) -> None:
+        """An atomic has returned a value to these whole workgroups, and may order what follows after all before."""
+        for access in self._log:
+            access.signalled |= waves & ~access.in_flight
+        self.release(waves)
 
     def check(self, waves: int) -> None:
         accesses = [access for access in self._log if access.waves & waves and not access.pattern.empty]

@@ -90,7 +90,7 @@ class Lds:
         *,
         continues: bool = False,
     ) -> None:
-        """Stores [rows, lanes, size] bytes. `kind` may also be "copy" or "atomic".
+        """Stores [rows, lanes, size] bytes. `kind` may also be "copy", "atomic" or "exchange".
 
         `continues` marks the second part of an instruction, which the wait counter does not count again.
         """
@@ -103,6 +103,7 @@ class Lds:
                 gather(start, pattern.index, pattern.active, old)
             scatter(start, pattern.index, pattern.active, new, self._twin_distance)
         if self.races:
+            w.writers[instruction.address] |= pattern.waves
             self.races.store(instruction, pattern, offset, size, w.selected, kind, old, new, continues)
 
     def count_exchange(self, w: Registers) -> None:

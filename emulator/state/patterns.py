@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, flags_to_bits
 from .registers import Registers
 
 # Hardware drops an access that is out of range, and Triton masks lanes by giving them this address.
@@ -18,6 +18,7 @@ class Pattern:
         w.agreed(active, "which lanes access LDS")
         w.agreed(addresses, "an LDS address", active)
         self.active = active = np.ascontiguousarray(active & (addresses != MASKED_ADDRESS))
+        self.waves = flags_to_bits(np.logical_or.reduce(active[: w.count], axis=1))
         # A negative base may be brought into range by the offset.
         self.addresses = np.where(active, addresses.astype(np.int32), 0).astype(np.int64)
         used = self.addresses[active]

@@ -4,6 +4,7 @@ With the checks on, every wave has a twin in the second half of the rows. The tw
 registers, LDS and scratch start with. If the twins disagree on a value, it depends on something that was never written.
 """
 
+from collections import defaultdict
 from functools import cache, lru_cache
 from typing import NamedTuple
 
@@ -91,6 +92,7 @@ class Registers(dict[int, Array]):
         self.dpp_valid: Array = self.running  # the lanes whose DPP source exists
         self.callee: Array = self.s[0]  # where the latest indirect call goes
         self._active: Active | None = None
+        self.writers: defaultdict[int, int] = defaultdict(int)  # the waves that have written memory, by instruction
 
         addresses = (array.ctypes.data for array in (self.v, self.s, self.running))
         self._layout = np.array([*addresses, self.v.strides[0], self.rows, count], np.int64)

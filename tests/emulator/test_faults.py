@@ -11,8 +11,10 @@ WAIT = "s_waitcnt vmcnt(0) lgkmcnt(0)"
 WRITE, READ_OTHER_WAVES = "ds_write_b32 v1, v0", f"v_xor_b32 v3, 128, v1; ds_read_b32 v2, v3; {WAIT}"
 SKIP_IN_FIRST_WAVE = "v_readfirstlane_b32 s8, v0; s_cmp_eq_u32 s8, 0; s_cbranch_scc1 skip"
 EIGHT_BYTES, BUFFER_LOAD = "s_mov_b32 s6, 8; s_mov_b32 s7, 0x31016fac", "buffer_load_dword v2, v1, s[4:7], 0 offen"
+ZEROS = f"v_mov_b32 v3, 0; ds_write2_b32 v3, v3, v3 offset1:1; {WAIT}; s_barrier"
 
 FAULTS = {
+    "reading a sum that other waves add to": ("race", 0, f"{ZEROS}; ds_add_u32 v3, v0; ds_read_b32 v2, v3"),
     "a load past the end": ("bounds", 31, f"{LOAD} offset:4"),
     "a store before the start": ("bounds", 0, f"v_mov_b32 v2, 1; {STORE} offset:-4"),
     "LDS past the allocation": ("bounds", 6, "ds_read_b32 v2, v1 offset:1000"),
@@ -44,6 +46,14 @@ HARMLESS = {
     "a barrier after a wait": f"{WRITE}; {WAIT}; s_barrier; {READ_OTHER_WAVES}; {STORE}",
     "equal values that race": f"v_mov_b32 v2, 0; ds_write_b32 v2, v2; ds_read_b32 v2, v2; {WAIT}; {STORE}",
     "poison that is discarded": f"v_add_f32 v2, v9, v9; v_cndmask_b32 v2, v2, v0, exec_lo; {STORE}",
+    "a lock in LDS": (
+        f"{ZEROS}; v_mov_b32 v4, 1; v_readfirstlane_b32 s8, v0; again: ds_cmpst_rtn_b32 v5, v3, v3, v4; {WAIT}; "
+        f"v_readfirstlane_b32 s9, v5; s_cmp_eq_u32 s9, 0; s_cbranch_scc0 again; ds_read_b32 v2, v3 offset:4; {WAIT}; "
+        f"v_add_nc_u32 v2, 1, v2; ds_write_b32 v3, v2 offset:4; ds_write_b32 v3, v3; {WAIT}; {STORE}"
+    ),
+    "a load that starts a loop of exchanges": (
+        f"{ZEROS}; ds_read_b32 v2, v3; {WAIT}; ds_cmpst_rtn_b32 v2, v3, v2, v0; {WAIT}; {STORE}"
+    ),
     "a wave that has ended": f"{SKIP_IN_FIRST_WAVE}; s_barrier; skip: v_mov_b32 v2, 0; {STORE}",
     "a buffer load past its range": f"{EIGHT_BYTES}; {BUFFER_LOAD} offset:4000; {WAIT}; {STORE}",
 }

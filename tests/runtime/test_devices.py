@@ -11,10 +11,14 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gfxforge.emulator import Fault
+from gfxforge.emulator.launch import Launch
 from gfxforge.hardware import gpus
+from gfxforge.hardware.arch import get_arch
 from gfxforge.runtime import DeviceUnavailableError, EmulatorFallbackWarning, open_device, select_device, selection
+from gfxforge.runtime.emulated import EmulatorDevice
 from gfxforge.runtime.gpu import abi, hip
 from gfxforge.runtime.gpu.driver import DriverError
+from tests.emulator import assembled
 from tests.runtime.behaviour import STEP, DeviceBehaviour, GpuBehaviour
 from tests.runtime.fake_hip import OUT_OF_MEMORY, FakeHip
 from tests.runtime.programs import hsaco, kernel
@@ -214,3 +218,13 @@ class TestSelection:
             warnings.simplefilter("always")
             assert {select_device(None).name for _ in range(3)} == {"emulator:gfx1100"}
         assert [(each.category, reason in str(each.message)) for each in caught] == [(EmulatorFallbackWarning, True)]
+
+
+def test_an_array_may_be_freed_on_one_of_a_launchs_threads(monkeypatch):
+    """Its buffer is closed between launches, but the garbage collector runs wherever it likes."""
+    device, start = EmulatorDevice(get_arch("gfx1030")), Launch._start
+    arrays, device.machine.threads = [np.zeros(4)], 2
+    address = device.buffer(arrays[0]).address
+    monkeypatch.setattr(Launch, "_start", lambda *args: (arrays.clear(), start(*args))[1])
+    device.load(assembled.hsaco("gfx1030", "")).kernel("test").launch(1000, 32, [None])
+    assert device.machine.memory.containing(address) is None
