@@ -1,5 +1,6 @@
 """Runs pytest as a Bazel test."""
 
+import gc
 import json
 import os
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 
 def main(arguments: list[str]) -> int:
+    gc.set_threshold(50_000)  # compiling and decoding make many objects, and little garbage
     scratch = Path(os.environ["TEST_TMPDIR"])
     os.environ |= {
         "GFXFORGE_OUTER_ENVIRON": json.dumps(dict(os.environ)),  # for a test that starts a second Bazel

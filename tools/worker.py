@@ -1,4 +1,4 @@
-"""Serves a build action once, or as a persistent worker that forks for each request.
+"""Serves a build action once, or as a persistent worker that by default forks for each request.
 
 Modules are imported once. A fork keeps an abort in LLVM from ending the worker, and keeps what one request loaded or
 cached from reaching the next.
@@ -6,6 +6,7 @@ cached from reaching the next.
 
 import gc
 import importlib
+import io
 import json
 import os
 import signal
@@ -13,6 +14,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 OBJECT_READERS = ("elftools.elf.elffile", "msgpack")
@@ -20,11 +22,15 @@ OBJECT_READERS = ("elftools.elf.elffile", "msgpack")
 Action = Callable[[list[str]], None]
 
 
-def serve(action: Action, expected: tuple[type[Exception], ...] = (), modules: Sequence[str] = ()) -> None:
+def serve(
+    action: Action, expected: tuple[type[Exception], ...] = (), modules: Sequence[str] = (), *, forks: bool = True
+) -> None:
     """Runs `action`. A ValueError, or an error in `expected`, is reported as one message with no traceback.
 
-    `modules` are those that it imports late, which a worker imports beforehand.
+    `modules` are those that it imports late, which a worker imports beforehand. Without `forks`, what one
+    request has cached serves the next.
     """
+    gc.set_threshold(50_000)  # compiling and decoding make many objects, and little garbage
     if "--persistent_worker" not in sys.argv:
         sys.exit(_attempt(action, _expanded(sys.argv[1:]), expected))
     for module in modules:
@@ -32,7 +38,7 @@ def serve(action: Action, expected: tuple[type[Exception], ...] = (), modules: S
     gc.freeze()  # or each child's first collection would touch, and so copy, every page
     for line in sys.stdin:
         request = json.loads(line)
-        status, output = _in_child(action, request.get("arguments", []), expected)
+        status, output = (_in_child if forks else _captured)(action, request.get("arguments", []), expected)
         print(json.dumps({"exitCode": status, "output": output, "requestId": request.get("requestId", 0)}), flush=True)
 
 
@@ -58,6 +64,11 @@ def _attempt(action: Action, arguments: list[str], expected: tuple[type[Exceptio
         traceback.print_exc()
         return 1
     return 0
+
+
+def _captured(action: Action, arguments: list[str], expected: tuple[type[Exception], ...]) -> tuple[int, str]:
+    with io.StringIO() as log, redirect_stdout(log), redirect_stderr(log):
+        return _attempt(action, arguments, expected), log.getvalue()
 
 
 def _in_child(action: Action, arguments: list[str], expected: tuple[type[Exception], ...]) -> tuple[int, str]:

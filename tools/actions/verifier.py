@@ -11,7 +11,7 @@ from ..worker import OBJECT_READERS, serve
 from .protocol import object_parser
 
 
-def serve_verifier(verify: Callable[[Namespace, bytes], Entry]) -> None:
+def serve_verifier(verify: Callable[[Namespace, bytes], Entry], *, forks: bool = True) -> None:
     parser = object_parser()
     parser.add_argument("--object", type=Path, required=True)
     parser.add_argument("--path")
@@ -26,4 +26,6 @@ def serve_verifier(verify: Callable[[Namespace, bytes], Entry]) -> None:
         else:
             print(f"{entry.name}: {entry.verification}")
 
-    serve(action, expected=(Fault, VerificationError), modules=[*OBJECT_READERS, "numpy.ma", "numpy.random"])
+    serve(
+        action, expected=(Fault, VerificationError), modules=[*OBJECT_READERS, "numpy.ma", "numpy.random"], forks=forks
+    )

@@ -5,4 +5,7 @@ from gfxforge.kernels.catalogue import spec_named
 from gfxforge.tools.actions.verifier import serve_verifier
 
 if __name__ == "__main__":
-    serve_verifier(lambda options, hsaco: verified_entry(spec_named(options.kernel), hsaco, file=options.path))
+    # It loads no user's code, and the emulator's compiled instructions take a second to make again.
+    serve_verifier(
+        lambda options, hsaco: verified_entry(spec_named(options.kernel), hsaco, file=options.path), forks=False
+    )
