@@ -6,6 +6,7 @@ gfxforge_library(
     name = "cli",
     deps = [
         "//bench",
+        "//compiler:hip",
         "//golden",
         "//integrations",
         "//planner",

@@ -30,6 +30,7 @@ COMMANDS = {
     "doctor": "Say what this machine has and can do",
     "plan": "Plan a fine-tuning run that fits a GPU",
     "golden": "Generate, check and share golden bundles",
+    "hip": "Compile HIP source to an hsaco, and run it on the emulator",
     "ptx": "Translate PTX to an hsaco",
     "ptx-record": "Record PTX's outputs on an NVIDIA GPU",
     "conformance": "Compare gfxforge inside Transformers with its own eager attention",

@@ -4,11 +4,20 @@ package_files()
 
 gfxforge_library(
     name = "compiler",
-    exclude = ["ptx/**"],
+    exclude = [
+        "hip/**",
+        "ptx/**",
+    ],
     deps = ["//toolchain"],
 )
 
-# Apart, so that a change to the translator recompiles no attention kernel.
+# These two are apart, so that a change to either recompiles no attention kernel.
+gfxforge_library(
+    name = "hip",
+    srcs = sources(["hip/**"]),
+    deps = [":compiler"],
+)
+
 gfxforge_library(
     name = "ptx",
     srcs = sources(["ptx/**"]),

@@ -25,6 +25,14 @@ prebuilt_objects(
 ]
 
 env_directory(
+    name = "aitersources",
+    srcs = ["@locked_aiter//:device_sources"],
+    strip_prefix = "site/",
+    tags = ["programs"],
+    variable = "GFXFORGE_TEST_AITERSOURCES",
+)
+
+env_directory(
     name = "buildifier",
     srcs = ["@locked//:buildifier"],
     strip_prefix = "env/bin/",
@@ -52,6 +60,14 @@ env_directory(
     strip_prefix = "sdist/",
     tags = ["programs"],
     variable = "GFXFORGE_TEST_LIGERTESTS",
+)
+
+env_directory(
+    name = "torchsources",
+    srcs = ["@locked_torch//:device_sources"],
+    strip_prefix = "site/",
+    tags = ["programs"],
+    variable = "GFXFORGE_TEST_TORCHSOURCES",
 )
 
 env_directory(

@@ -1,5 +1,5 @@
 load("//tools:folders.bzl", "gfxforge_library", "package_files")
-load("//tools:python.bzl", "locked_python_binary")
+load("//tools:python.bzl", "env_directory", "locked_python_binary")
 load(":private/llvm.bzl", "llvm_toolchain", "llvm_tools")
 
 package_files()
@@ -32,6 +32,15 @@ toolchain(
 )
 
 llvm_tools(name = "llvm_tools")
+
+# Data for a program that compiles HIP. No library has it, so that only such programs fetch it.
+env_directory(
+    name = "hiprtc",
+    srcs = ["@locked//:hip"],
+    strip_prefix = "env/",
+    variable = "GFXFORGE_HIPRTC",
+    visibility = ["//visibility:public"],
+)
 
 locked_python_binary(
     name = "check_contract",

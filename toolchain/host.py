@@ -14,6 +14,7 @@ STDIN_PATH = "/dev/stdin"
 CUDA_LIBRARY = "libcuda.so.1"
 HIP_LIBRARY = "libamdhip64.so"
 VERSIONED_HIP_LIBRARIES = (f"{HIP_LIBRARY}.7", f"{HIP_LIBRARY}.6")
+HIPRTC_LIBRARY = "libhiprtc.so.6"
 DEFAULT_ROCM_PATH = "/opt/rocm"
 WHEEL_PLATFORM = "manylinux_2_28_x86_64"
 
@@ -28,6 +29,16 @@ def file_lock(path: Path) -> AbstractContextManager[object]:
 def program_path(prefix: Path, name: str) -> Path:
     """Where a conda prefix keeps a program."""
     return prefix / "bin" / name
+
+
+def library_path(prefix: Path, name: str) -> Path:
+    """Where a conda prefix keeps a shared library."""
+    return prefix / "lib" / name
+
+
+def bare_environment(scratch: Path) -> dict[str, str]:
+    """The variables that a child Python needs in order to start, and a folder for its temporary files."""
+    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ} | {"TMPDIR": str(scratch)}
 
 
 def find_library(prefix: str, name: str) -> Path | None:

@@ -1,11 +1,8 @@
-"""Assembles, links, disassembles and finds source lines with the locked LLVM tools."""
+"""Compiles, assembles, links, disassembles and finds source lines with the locked LLVM tools."""
 
 import json
-import os
 import re
 import struct
-import subprocess
-import sys
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -13,10 +10,10 @@ from typing import NamedTuple
 
 from ..hardware.arch import Arch
 from . import conda, host
-from .forking import delaying_fork
 from .listings import Line as Line
 from .listings import stored_listing
-from .storage import cache_dir
+from .locked_tools import LockedTools
+from .locked_tools import ToolError as ToolError
 
 TRIPLE = "amdgcn-amd-amdhsa"
 LOCK = Path(__file__).with_name("llvm.conda.lock")
@@ -26,15 +23,12 @@ _PROGRAMS = {
     "assembler": "llvm-mc-22",
     "disassembler": "llvm-objdump-22",
     "symbolizer": "llvm-symbolizer-22",
+    "optimiser": "opt-22",
+    "code generator": "llc-22",
 }
-_REFUSED, _NOT_STARTED = 1, 127  # a tool's exit status for bad input, and the dynamic loader's
 _SET_VGPR_MSB, _NOP = 0xBF860000, 0xBF800000
 # objdump prints `text // ADDRESS: WORD WORD`, with single bytes for what is left at the end of a section.
 _LINE = re.compile(r"^\t(.*?) *// ([0-9A-F]{8,}):((?: [0-9A-F]{8}\b| [0-9A-F]{2}\b)+)", re.MULTILINE)
-
-
-class ToolError(ValueError):
-    """An LLVM tool refused its input."""
 
 
 def link(obj: bytes) -> bytes:
@@ -46,6 +40,16 @@ def assemble(asm: str, arch: Arch, wave_size: int) -> bytes:
     """Assembles text into a relocatable object."""
     target = (f"-triple={TRIPLE}", f"-mcpu={arch.name}", f"-mattr=+wavefrontsize{wave_size}")
     return _run("assembler", *target, "--amdhsa-code-object-version=5", "-filetype=obj", stdin=asm.encode())
+
+
+def optimise(ir: bytes, *options: str) -> str:
+    """What `opt` makes of IR or bitcode, which may be an older LLVM's. With no options, it only becomes text."""
+    return _run("optimiser", "-S", *options, stdin=ir).decode(errors="replace")
+
+
+def generate_code(ir: str, *options: str) -> bytes:
+    """What `llc` makes of IR. Unlike llvmlite, it can read inline assembly."""
+    return _run("code generator", "-relocation-model=pic", *options, stdin=ir.encode())
 
 
 def disassemble(hsaco: bytes) -> list[Line]:
@@ -94,53 +98,16 @@ def tools_version() -> str:
     return next(package.version for package in conda.read_lock(LOCK) if package.name == "lld")
 
 
-@delaying_fork()
 def tools_prefix(*, repair: bool = False) -> Path:
-    """The conda prefix that holds the tools: `$GFXFORGE_LLVM`, else the cache, where they are installed on first use.
-
-    With `repair`, they are installed again if a file of the cache's is missing or cut short.
-    """
-    if chosen := os.environ.get("GFXFORGE_LLVM"):
-        return Path(chosen).absolute()
-    prefix = cache_dir().absolute() / f"llvm-{conda.lock_digest(LOCK)[:12]}"
-    if not (conda.is_intact if repair else conda.is_installed)(LOCK, prefix):
-        conda.require_supported_platform()
-        print(
-            f"gfxforge: installing the LLVM {tools_version()} tools in {prefix} ({'repair' if repair else 'once'})",
-            file=sys.stderr,
-        )
-        try:
-            conda.install(LOCK, prefix)
-        except OSError as error:
-            raise conda.InstallError(
-                f"{error}\n The LLVM tools are fetched once. Run this again with a network and a writable "
-                "GFXFORGE_CACHE, or set CONDA_CHANNEL_ALIAS to a mirror, or set GFXFORGE_LLVM to a prefix whose bin/ "
-                f"holds {', '.join(_PROGRAMS.values())}. The wheel's objects can do without them."
-            ) from None
-    return prefix
+    """The conda prefix that holds the tools: `$GFXFORGE_LLVM`, else the cache."""
+    return _tools().prefix(repair=repair)
 
 
-@delaying_fork()  # a forked child would hold the pipes open
+def _tools() -> LockedTools:
+    contents = f"bin/ holds {', '.join(_PROGRAMS.values())}. The wheel's objects can do without them"
+    return LockedTools("llvm", f"the LLVM {tools_version()} tools", LOCK, contents)
+
+
 def _run(tool: str, *arguments: str, stdin: bytes) -> bytes:
     """Everything goes through pipes, so a tool needs no room on any disk."""
-    for repair in (False, True):
-        prefix = tools_prefix(repair=repair)
-        program = host.program_path(prefix, _PROGRAMS[tool])
-        try:
-            done = subprocess.run([program, *arguments], input=stdin, capture_output=True, check=False)
-        except OSError as error:
-            status, cause = _NOT_STARTED, error.strerror
-        else:
-            if not done.returncode:
-                return done.stdout
-            status, cause = done.returncode, "\n".join(done.stderr.decode(errors="replace").splitlines()[:6])
-        if status == _REFUSED:  # any other status may come from a damaged installation
-            break
-    if status != _NOT_STARTED:
-        raise ToolError(f"the {tool} failed: {cause or f'status {status}'}")
-    fault = f"cannot start ({cause})" if program.exists() else "is missing"
-    if os.environ.get("GFXFORGE_LLVM"):
-        remedy = "correct or unset GFXFORGE_LLVM, or under Bazel run `tools/bazel clean --expunge`"
-    else:
-        remedy = f"delete {prefix}"
-    raise conda.InstallError(f"the {tool} {program} {fault}; {remedy}")
+    return _tools().run(tool, lambda prefix: host.program_path(prefix, _PROGRAMS[tool]), arguments, stdin)

@@ -1,4 +1,4 @@
-"""Macros that make objects for many architectures from one source: a kernel in Python, or a file of PTX."""
+"""Macros that make objects for many architectures from one source: a kernel in Python or HIP, or a file of PTX."""
 
 load("//hardware:private/platforms.bzl", "ALL_ARCHS", "has_all")
 load("//toolchain:private/hsaco.bzl", "by_architecture", "hsaco", "hsaco_group")
@@ -20,7 +20,7 @@ def _object(name, kind, arch, arguments, inputs, srcs, tags, min_coverage, teste
         arch = arch,
         generator = _action("compile_" + kind),
         verifier = _action("verify_" + kind),
-        supports_workers = True,
+        supports_workers = kind != "hip",  # a worker has no sandbox, so a header that `srcs` omits would be found
         arguments = arguments,
         inputs = inputs,
         srcs = srcs,
@@ -41,6 +41,26 @@ def _object(name, kind, arch, arguments, inputs, srcs, tags, min_coverage, teste
             tags = tags + ["nogpu"],
         )
 
+def _kernel(name, kind, archs, requires, tags, visibility, arguments, **kwargs):
+    """One kernel's object for each architecture, and their group."""
+    for arch in archs:
+        _object(
+            name = "{}_{}".format(name, arch),
+            kind = kind,
+            arch = arch,
+            arguments = ["--kernel=" + name] + arguments,
+            requires = requires,
+            tags = tags,
+            visibility = visibility,
+            **kwargs
+        )
+    members = {arch: ["{}_{}".format(name, arch)] for arch in archs if has_all(arch, requires)}
+    hsaco_group(name = name, members = by_architecture(members), tags = tags, visibility = visibility)
+
+def _directions(contract):
+    """The terms of a contract that a compiler must be told."""
+    return ["--{}={}".format(key.replace("_", "-"), contract[key]) for key in ("mode", "wave_size") if contract.get(key)]
+
 def python_kernel(name, src, archs = ALL_ARCHS, requires = [], srcs = [], tags = [], visibility = None, min_coverage = 0, **contract):
     """Declares the object `<name>_<arch>` and its `<name>_<arch>_test` for each architecture, and the group `<name>`.
 
@@ -55,22 +75,33 @@ def python_kernel(name, src, archs = ALL_ARCHS, requires = [], srcs = [], tags =
       min_coverage: the share of an object's instructions that `check_<name>` must run, from 0 to 1.
       **contract: `wave_size`, `no_scratch`, `mode` and `forbidden`, as for `hsaco`.
     """
-    for arch in archs:
-        _object(
-            name = "{}_{}".format(name, arch),
-            kind = "python",
-            arch = arch,
-            arguments = ["--kernel=" + name],
-            inputs = {src: "--source"},
-            srcs = srcs,
-            min_coverage = min_coverage,
-            requires = requires,
-            tags = tags,
-            visibility = visibility,
-            **contract
-        )
-    members = {arch: ["{}_{}".format(name, arch)] for arch in archs if has_all(arch, requires)}
-    hsaco_group(name = name, members = by_architecture(members), tags = tags, visibility = visibility)
+    _kernel(name, "python", archs, requires, tags, visibility, [], inputs = {src: "--source"}, srcs = srcs, min_coverage = min_coverage, **contract)
+
+def hip_kernel(name, src, check, kernel = None, archs = ALL_ARCHS, requires = [], srcs = [], includes = [], defines = [], copts = [], tags = [], visibility = None, min_coverage = 0, **contract):
+    """Declares the object `<name>_<arch>` and its `<name>_<arch>_test` for each architecture, and the group `<name>`.
+
+    Args:
+      name: the symbol of the one kernel in each object.
+      src: a file of HIP.
+      check: a Python file that defines `check_<name>`, which compares the kernel with a reference.
+      kernel: the kernel in `src` as C++ names it, such as `ops::scale<float>`. By default `name`.
+      archs: architectures.
+      requires: capabilities, as for `python_kernel`.
+      srcs: headers that `src` includes, and files that `check` imports or reads.
+      includes: folders to search for headers, relative to this package.
+      defines: macros, as `NAME` or `NAME=VALUE`.
+      copts: compiler flags, of those that docs/hip.md lists.
+      tags: for every target.
+      visibility: of the objects and the group.
+      min_coverage: the share of an object's instructions that `check_<name>` must run, from 0 to 1.
+      **contract: as for `hsaco`. `wave_size` and `mode` also direct the compiler.
+    """
+    package = [part for part in (native.package_relative_label(name).workspace_root, native.package_name()) if part]
+    arguments = ["--entry=" + (kernel or name)] + _directions(contract)
+    arguments += ["--include=" + "/".join(package + [folder]) for folder in includes]
+    arguments += ["--define=" + define for define in defines] + ["--flag=" + flag for flag in copts]
+    inputs = {src: "--source", check: "--check"}
+    _kernel(name, "hip", archs, requires, tags, visibility, arguments, inputs = inputs, srcs = srcs, min_coverage = min_coverage, **contract)
 
 def _allowlist_impl(ctx):
     passed = ctx.actions.declare_file(ctx.label.name)
@@ -120,7 +151,6 @@ def ptx_kernels(name, src, entries, archs = ALL_ARCHS, precisions = ["exact"], r
     if not precisions or [precision for precision in precisions if precision not in _PRECISIONS]:
         fail("the precisions of {} must be among {}, not {}".format(name, _PRECISIONS, precisions))
     _allowlist(name = name + ".allowed", src = src, entries = entries, recordings = recordings, tags = ["manual"])
-    options = ["--{}={}".format(key.replace("_", "-"), contract[key]) for key in ("mode", "wave_size") if contract.get(key)]
     members = {}
     for arch, entry, precision in [(a, e, p) for a in archs for e in entries for p in precisions]:
         plain = entry.replace("$", "_").replace("%", "_")
@@ -129,7 +159,7 @@ def ptx_kernels(name, src, entries, archs = ALL_ARCHS, precisions = ["exact"], r
             name = target,
             kind = "ptx",
             arch = arch,
-            arguments = ["--entry=" + entry, "--precision=" + precision] + options,
+            arguments = ["--entry=" + entry, "--precision=" + precision] + _directions(contract),
             inputs = {src: "--source"} | {recording: "--recording" for recording in recordings},
             srcs = [name + ".allowed"],
             min_coverage = min_coverage,

@@ -37,6 +37,7 @@ _GPU_VARIABLES = [
 
 # Needs that are more than a group of wheels or a folder's library, as attributes of the test.
 _SPECIAL_NEEDS = {
+    "aitersources": {"data": ["//tests:aitersources"]},
     "bazel": {
         "data": ["//:all_files", "@locked//:llvm"],
         "deps": ["@locked//:runtime"],
@@ -45,9 +46,10 @@ _SPECIAL_NEEDS = {
         "tags": ["no-remote", "no-sandbox"],
     },
     "buildifier": {"data": ["//tests:buildifier"]},
-    "compiler": {"deps": ["//compiler", "//compiler:ptx"]},
+    "compiler": {"deps": ["//compiler", "//compiler:hip", "//compiler:ptx"]},
     "flashattn": {"data": ["//tests:flashattn", "//packaging:flash_attn/flash_attn_2_cuda.py"]},
     "hip": {"data": ["//tests:hip"]},
+    "hiprtc": {"data": ["//toolchain:hiprtc"]},
     "kernels": {"deps": ["//kernels", "//kernels:texture"]},
     "ligertests": {"data": ["//tests:ligertests"]},
     "manual": {"tags": ["manual"]},
@@ -56,6 +58,7 @@ _SPECIAL_NEEDS = {
     "runtime": {"deps": ["//runtime"]},  # the folder, which has the wheels of that name too
     "slow": {"tags": ["slow"]},
     "sources": {"data": ["//:all_files"]},
+    "torchsources": {"data": ["//tests:torchsources"]},
     "triton36": {"data": ["//tests:triton36"]},
     "uv": {"data": ["//tests:uv"]},
 }

@@ -1,8 +1,16 @@
-load("@gfxforge//:defs.bzl", "ptx_kernels", "python_kernel", "release")
+load("@gfxforge//:defs.bzl", "hip_kernel", "ptx_kernels", "python_kernel", "release")
 
 python_kernel(
     name = "rmsnorm",
     src = "rmsnorm.py",
+    no_scratch = True,
+)
+
+hip_kernel(
+    name = "softmax",
+    src = "softmax.hip",
+    check = "softmax_check.py",
+    kernel = "softmax<__half>",
     no_scratch = True,
 )
 
@@ -19,5 +27,6 @@ release(
     kernels = [
         ":filters",
         ":rmsnorm",
+        ":softmax",
     ],
 )

@@ -24,6 +24,7 @@ python_package(
     name = "verifier",
     srcs = [
         "compile_ptx.py",
+        "user_check.py",
         "verifier.py",
     ],
     deps = [
@@ -49,6 +50,7 @@ python_package(
         "compile_python": "//ops",
         "compile_texture": "//kernels:texture",
         "verify_catalogue": ":verifier",
+        "verify_hip": ":verifier",
         "verify_ptx": ":verifier",
         "verify_python": ":verifier",
         "verify_texture": ":verifier",
@@ -56,6 +58,16 @@ python_package(
         "write_manifest": "//runtime",
     }.items()
 ]
+
+locked_python_binary(
+    name = "compile_hip",
+    data = ["//toolchain:hiprtc"],
+    main = "compile_hip.py",
+    deps = [
+        ":protocol",
+        "//compiler:hip",
+    ],
+)
 
 locked_python_binary(
     name = "write_wheel",

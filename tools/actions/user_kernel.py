@@ -1,4 +1,4 @@
-"""Loads the Python file that `python_kernel` names."""
+"""Loads the Python file that `python_kernel` or `hip_kernel` names."""
 
 import importlib.util
 import sys

@@ -1,41 +1,7 @@
-"""Runs another repository's kernel in the emulator, under the `check_<kernel>` function beside it."""
+"""Verifies a kernel in the tile language, whose check is in the same file."""
 
-from argparse import Namespace
-from typing import NamedTuple
-
-from gfxforge.golden.verify.gate import verification_of
-from gfxforge.runtime import Device
-from gfxforge.runtime.objects.manifest import Entry
-from gfxforge.tools.actions.user_kernel import defined_in
+from gfxforge.tools.actions.user_check import verify_with
 from gfxforge.tools.actions.verifier import serve_verifier
 
-
-class _Outcome(NamedTuple):
-    error: float
-    limit: float
-    detail: str
-
-    @property
-    def passed(self) -> bool:
-        return self.error <= self.limit  # never for NaN
-
-
-def verify(options: Namespace, hsaco: bytes) -> Entry:
-    name, check_name = options.kernel, f"check_{options.kernel}"
-    user_check = defined_in(options.source, check_name)
-
-    def check(hsaco: bytes, device: Device) -> _Outcome:
-        launches = device.launches
-        result = user_check(device.load(hsaco).kernel(name))
-        if device.launches == launches:
-            raise ValueError(f"{check_name} in {options.source} never launched the kernel that it was given")
-        if not isinstance(result, tuple) or len(result) != 2:
-            raise ValueError(f"{check_name} in {options.source} must return (error, limit), not {result!r}")
-        return _Outcome(float(result[0]), float(result[1]), f"as {check_name} measures it")
-
-    verification = verification_of(name, check, hsaco, options.min_coverage)
-    return Entry.describe(hsaco, name=name, kind="external", file=options.path, verification=verification)
-
-
 if __name__ == "__main__":
-    serve_verifier(verify)
+    serve_verifier(lambda options, hsaco: verify_with(options.source, options, hsaco))
