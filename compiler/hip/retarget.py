@@ -7,7 +7,9 @@ from ...hardware.arch import Arch
 # The chip that clang is told, for each that it does not know. Both have the same waves and the same device library.
 _NEAREST = {"gfx950": "gfx942", "gfx1153": "gfx1152", "gfx1250": "gfx1201"}
 # Within a device, LLVM 19 gives these an instruction. LLVM 22 would make a compare-and-swap loop, unless told not to.
-_INTEGER_ATOMIC = re.compile(r'^ +%\w+ = atomicrmw (?:volatile )?+[^f].* syncscope\("(?!one-as)(?!.*!amdgpu).*', re.MULTILINE)
+_INTEGER_ATOMIC = re.compile(
+    r'^ +%\w+ = atomicrmw (?:volatile )?+[^f].* syncscope\("(?!one-as)(?!.*!amdgpu).*', re.MULTILINE
+)
 
 
 def front_end_chip(arch: Arch) -> str:
@@ -28,7 +30,7 @@ def retargeted(ir: str, arch: Arch) -> str:
 
     An instruction that `arch` lacks is then an error, even in a library function that claimed the feature for it.
     """
-    ir = re.sub(r'(?m)^attributes #.*', lambda line: re.sub(r' "target-(cpu|features)"="[^"]*"', "", line[0]), ir)
+    ir = re.sub(r"(?m)^attributes #.*", lambda line: re.sub(r' "target-(cpu|features)"="[^"]*"', "", line[0]), ir)
     ir = re.sub(r"(?m)^(attributes #\d+ = \{) \}", r"\1 nounwind }", ir)  # a group may not be empty
     ir = _INTEGER_ATOMIC.sub(r"\g<0>, !amdgpu.no.fine.grained.memory !{}, !amdgpu.no.remote.memory !{}", ir)
     version = int(arch.name[3:-2]) * 1000 + int(arch.name[-2], 16) * 100 + int(arch.name[-1], 16)

@@ -23,9 +23,10 @@ def test_another_module_gets_objects_tests_and_a_release(module):
             "manifest.json",
             "ptx/exact/filters/brighten.hsaco",
             "rmsnorm.hsaco",
+            "softmax.hsaco",
         ]
         entries = json.loads(release.read("manifest.json"))["objects"]
-    assert [entry["verification"]["device"] for entry in entries] == ["emulator:gfx1100"] * 2
+    assert [entry["verification"]["device"] for entry in entries] == ["emulator:gfx1100"] * 3
 
 
 def test_a_wrong_kernel_cannot_enter_a_zip(module):
@@ -39,6 +40,29 @@ def test_a_kernel_whose_check_runs_too_little_of_it_cannot_enter_a_zip(module):
         module.bazel("build", "//:release_gfx1100")
         with module.edited("BUILD", "no_scratch = True", "min_coverage = 1"):
             assert "of its instructions ran, and 100.00% must" in module.refusal("build", "//:release_gfx1100")
+
+
+def test_a_hip_kernel_gets_its_options_and_a_fault_names_its_line(module):
+    # needs: @locked//:hip
+    module.write("sub/include/lanes.h", "static_assert(warpSize == LANES && __FINITE_MATH_ONLY__);\n")
+    module.write("sub/fill.hip", "#include <lanes.h>\n__global__ void fill(int* out) { out[threadIdx.x] = 1; }\n")
+    module.write("sub/check.py", "import numpy\ndef check_fill(k): k.launch(1, 64, [numpy.zeros(63, 'i4')])\n")
+    options = 'includes = ["include"], defines = ["LANES=64"], copts = ["-ffast-math"], wave_size = 64'
+    rule = f'hip_kernel("fill", "fill.hip", "check.py", archs = ["gfx1201"], srcs = ["include/lanes.h"], {options})'
+    module.write("sub/BUILD", f'load("@gfxforge//:defs.bzl", "hip_kernel")\n{rule}\n')
+    refusal = module.refusal("test", "--test_output=errors", "//sub:fill_gfx1201_test")
+    assert "argument 0 (out)" in refusal
+    assert "at sub/fill.hip:2: __global__ void fill" in refusal
+    with module.edited("sub/BUILD", '"include/lanes.h"', ""):
+        assert "include folder sub/include does not exist" in module.refusal("build", "//sub:fill_gfx1201")
+
+
+def test_only_hip_kernels_fetch_hiprtc(module):
+    def hiprtc_files(target):
+        return module.bazel("cquery", f"filter(libhiprtc, deps({target}))").stdout.split()
+
+    assert hiprtc_files("//:softmax_gfx1100")
+    assert not hiprtc_files("//:rmsnorm_gfx1100 + //:filters_brighten_exact_gfx1100")
 
 
 def test_a_broken_contract_fails_the_build(module):
@@ -93,7 +117,7 @@ def test_output_groups_and_the_same_bytes_from_another_checkout(module):
 def test_another_module_sees_every_released_label_and_rule(module):
     labels = set((RELEASED / "labels.txt").read_text().split())
     packages = " + ".join(sorted({f"@gfxforge{label.partition(':')[0]}:all" for label in labels}))
-    names = ["ALL_ARCHS", "HsacoInfo", "hsaco", "hsaco_group", "ptx_kernels", "python_kernel", "release"]
+    names = ["ALL_ARCHS", "HsacoInfo", "hip_kernel", "hsaco", "hsaco_group", "ptx_kernels", "python_kernel", "release"]
     module.write("user/BUILD", f'load("@gfxforge//:defs.bzl", {str(names)[1:-1]})\nfilegroup(name = "user")\n')
     found = module.bazel("query", f"visible(//user, {packages})").stdout.split()
     assert labels - {label[label.index("//") :] for label in found} == set()

@@ -1,6 +1,6 @@
 """The examples of the README and the manual run, and their links lead somewhere."""
 
-# needs: cli models objects
+# needs: cli hiprtc models objects
 
 import re
 

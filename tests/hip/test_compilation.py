@@ -31,7 +31,7 @@ def first_value(result, name="fill"):
 
 
 # One of each family, and each that hiprtc does not know.
-@pytest.mark.parametrize("name", "gfx906 gfx908 gfx90a gfx942 gfx950 gfx1032 gfx1100 gfx1153 gfx1201 gfx1250".split())
+@pytest.mark.parametrize("name", ["gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1032", "gfx1100", "gfx1153", "gfx1201", "gfx1250"])
 def test_an_architecture_has_its_own_macros_and_code(name):
     text = f"""
     #if !defined(__{name}__) || defined(__gfx942__) + defined(__gfx1152__) + defined(__gfx1201__) != KNOWN
@@ -154,7 +154,10 @@ def test_flags_reach_the_machine_code():
     text = "__global__ void k(float* x, int* n) { x[0] = x[1] * x[2] + x[3]; x[4] /= x[5]; atomicOr(n, n[1]); }"
     default, changed = (compile_hip(text, "gfx1100", flags=flags).asm for flags in ([], ["-ffp-contract=off"]))
     assert ("v_add_f32" in default, "v_add_f32" in changed) == (False, True)
-    assert ("v_div_fixup" in default, "v_div_fixup" in compile_hip(text, "gfx1100", flags=["-ffast-math"]).asm) == (True, False)
+    assert ("v_div_fixup" in default, "v_div_fixup" in compile_hip(text, "gfx1100", flags=["-ffast-math"]).asm) == (
+        True,
+        False,
+    )
     assert "global_atomic_or" in default  # and no compare-and-swap loop
 
 
@@ -186,7 +189,9 @@ def test_the_same_bytes_from_any_folder_editor_and_environment(tmp_path, monkeyp
 
 def test_errors_and_warnings_have_the_file_and_line(tmp_path):
     (tmp_path / "a.hip").write_text(f"\n#warning careful\n{FILL}")
-    with pytest.raises(HipError, match=re.escape(f"{tmp_path}/a.hip:3:53: error: use of undeclared identifier 'VALUE'")):
+    with pytest.raises(
+        HipError, match=re.escape(f"{tmp_path}/a.hip:3:53: error: use of undeclared identifier 'VALUE'")
+    ):
         compile_hip(tmp_path / "a.hip", "gfx942")
     assert f"{tmp_path}/a.hip:2:2: warning: careful" in compile_hip(tmp_path / "a.hip", "gfx942", defines=["VALUE"]).log
 

@@ -73,7 +73,8 @@ def c_string(text):
 def test_printf_from_many_lanes(arch, capfd):
     load(compiled(FILE, arch), "printing").launch(2, 96, [c_string("word"), np.int32(150)])
     want = [
-        f"{i:3}|word  |{i / 8:8.3f}|{1 << i % 64:#x}|{chr(97 + i % 26)}|{-i * 1e100:e}|   xy|{i:4}|%" for i in range(150)
+        f"{i:3}|word  |{i / 8:8.3f}|{1 << i % 64:#x}|{chr(97 + i % 26)}|{-i * 1e100:e}|   xy|{i:4}|%"
+        for i in range(150)
     ]
     assert sorted(capfd.readouterr().out.splitlines()) == want
 

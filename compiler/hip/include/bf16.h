@@ -18,9 +18,11 @@ struct __hip_bfloat16 {
  private:
   unsigned short __x;
 
-  // An integer goes by way of double, since float would round it twice.
   template <class T> static GFXFORGE_INLINE __bf16 rounded(T value) {
-    return (__bf16)(std::conditional_t<__is_integral(T) || sizeof(T) == 8, double, float>)value;
+    std::conditional_t<sizeof(T) <= 2 || __is_same(T, float), float, double> wide = value;
+    // LLVM would take an integer by way of float instead, and so round it twice.
+    if (__is_integral(T) && sizeof(T) > 2 && !__builtin_constant_p(wide)) asm("" : "+v"(wide));
+    return (__bf16)wide;
   }
 };
 

@@ -1,0 +1,12 @@
+"""Every foreign kernel, on every architecture that it was written for. tests/programs/ has the sample that CI runs."""
+
+# needs: manual
+
+import pytest
+
+from tests.hip.foreign import CASES, run
+
+
+@pytest.mark.parametrize(("name", "arch"), [(name, arch) for name, case in CASES.items() for arch in case.archs])
+def test_a_foreign_kernel(name, arch):
+    run(name, arch)

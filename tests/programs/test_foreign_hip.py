@@ -1,0 +1,13 @@
+"""PyTorch's and AITER's HIP kernels, each on one architecture. tests/hip/test_foreign.py runs them on all four."""
+
+import pytest
+
+from tests.hip.foreign import CASES, run
+
+SOURCES = list(dict.fromkeys(case.source for case in CASES.values()))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_foreign_kernel(name):
+    case = CASES[name]
+    run(name, case.archs[SOURCES.index(case.source) % len(case.archs)])  # a source compiles only once
