@@ -16,6 +16,7 @@ import typer
 
 if TYPE_CHECKING:
     from ..compiler.backend import Compiled
+    from ..compiler.hip import CompiledHip
 
 SUCCESS, FAILED_CHECK, REFUSAL = 0, 1, 2  # exit statuses
 
@@ -25,7 +26,7 @@ class Emit(StrEnum):
     LLVM = "llvm"
     ASM = "asm"
 
-    def of(self, compiled: "Compiled") -> bytes:
+    def of(self, compiled: "Compiled | CompiledHip") -> bytes:
         if self is Emit.HSACO:
             return compiled.binary
         return (compiled.llvm if self is Emit.LLVM else compiled.asm).encode()

@@ -81,7 +81,7 @@ def hip(
 
 
 def _kernels(given: list[str]) -> list[str] | dict[str, str]:
-    pairs = [found.groups() for each in given if (found := re.fullmatch(r"(\w+)=(.*)", each))]
+    pairs = [(found[1], found[2]) for each in given if (found := re.fullmatch(r"(\w+)=(.*)", each))]
     if pairs and len(dict(pairs)) != len(given):
         raise ValueError("if one --kernel is SYMBOL=NAME, each must be, with a symbol of its own")
     return dict(pairs) or given

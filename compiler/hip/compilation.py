@@ -136,9 +136,9 @@ def _expressions(kernels: Sequence[str] | Mapping[str, str]) -> list[str]:
     for expression in expressions:
         if not expression.strip() or re.search(r'[\0\r\n;"\\]', expression):
             raise ValueError(f"{expression!r} is not the name of a kernel")
-    if isinstance(kernels, Mapping):
-        if odd := [name for name in kernels if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
-            raise ValueError(f"a kernel's symbol is a C identifier, not {odd[0]!r}")
+    for symbol in kernels if isinstance(kernels, Mapping) else ():
+        if not re.fullmatch(r"[A-Za-z_]\w*", symbol, re.ASCII):
+            raise ValueError(f"a kernel's symbol is a C identifier, not {symbol!r}")
     return expressions
 
 
@@ -167,5 +167,5 @@ def _advice(log: str, arch: Arch) -> str:
     if front_end_chip(arch) != arch.name and "__builtin_amdgcn_" in log:
         return f"\nhiprtc does not know {arch}, so only {front_end_chip(arch)}'s builtins exist: see docs/hip.md"
     if re.search("file not found|hipLaunchKernel|hipConfigureCall|hipMalloc|hipError_t", log):
-        return "\nOnly device code compiles, with the headers that docs/hip.md lists. Put host code in `#ifndef __HIPCC_RTC__`"
+        return "\nOnly device code compiles, with the headers in docs/hip.md. Put host code in `#ifndef __HIPCC_RTC__`"
     return ""

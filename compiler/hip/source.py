@@ -26,7 +26,7 @@ def read_source(given: str | os.PathLike[str]) -> Source:
         source = Source("<hip>", given.removeprefix("\ufeff"), None)
     else:
         # Bytes that are not UTF-8 reach the compiler as they are.
-        with open(given, encoding="utf-8-sig", errors="surrogateescape") as file:
+        with Path(given).open(encoding="utf-8-sig", errors="surrogateescape") as file:
             source = Source(os.fspath(given), file.read(MAX_CHARACTERS + 1), Path(given).parent)
     if len(source.text) > MAX_CHARACTERS:
         raise ValueError(f"{source.name} is over the limit of {MAX_CHARACTERS >> 20} MiB")

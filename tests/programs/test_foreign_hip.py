@@ -1,8 +1,8 @@
-"""PyTorch's and AITER's HIP kernels, each on one architecture. tests/hip/test_foreign.py runs them on all four."""
+"""PyTorch's and AITER's HIP kernels, each on one architecture. tests/hip_source/test_foreign.py runs them on all four."""
 
 import pytest
 
-from tests.hip.foreign import CASES, run
+from tests.hip_source.foreign import CASES, run
 
 SOURCES = list(dict.fromkeys(case.source for case in CASES.values()))
 

@@ -17,8 +17,8 @@ from numpy import float16, float32, float64, int32, int64
 
 from gfxforge.compiler.hip import compile_hip
 from gfxforge.emulator import Fault
-from tests.hip.excerpts import File
-from tests.hip.running import ARCHS, load
+from tests.hip_source.excerpts import File
+from tests.hip_source.running import ARCHS, load
 
 CDNA = ("gfx942", "gfx950")
 BF16 = ml_dtypes.bfloat16

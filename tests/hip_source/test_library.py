@@ -8,7 +8,7 @@ import pytest
 
 from gfxforge.compiler.hip import compile_hip
 from gfxforge.compiler.hip.headers import headers
-from tests.hip.running import ARCHS, compiled, load
+from tests.hip_source.running import ARCHS, compiled, load
 
 on_each = pytest.mark.parametrize("arch", ARCHS)
 

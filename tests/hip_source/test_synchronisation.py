@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.hip.running import ARCHS, compiled, load
+from tests.hip_source.running import ARCHS, compiled, load
 
 pytestmark = pytest.mark.parametrize("arch", ARCHS)
 

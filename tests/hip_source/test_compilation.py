@@ -10,7 +10,7 @@ from gfxforge.emulator import Fault
 from gfxforge.hardware.arch import get_arch
 from gfxforge.toolchain import conda, host
 from gfxforge.toolchain.code_object import CodeObject
-from tests.hip.running import load
+from tests.hip_source.running import load
 
 FILL = "__global__ void fill(int* out) { out[threadIdx.x] = VALUE; }\n"
 NAMES = """
@@ -31,7 +31,9 @@ def first_value(result, name="fill"):
 
 
 # One of each family, and each that hiprtc does not know.
-@pytest.mark.parametrize("name", ["gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1032", "gfx1100", "gfx1153", "gfx1201", "gfx1250"])
+@pytest.mark.parametrize(
+    "name", ["gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1032", "gfx1100", "gfx1153", "gfx1201", "gfx1250"]
+)
 def test_an_architecture_has_its_own_macros_and_code(name):
     text = f"""
     #if !defined(__{name}__) || defined(__gfx942__) + defined(__gfx1152__) + defined(__gfx1201__) != KNOWN
@@ -163,7 +165,7 @@ def test_flags_reach_the_machine_code():
 
 def write_project(folder, encoding="utf-8", newline="\n"):
     files = {
-        'src "é"/fill.hip': f'// größe\n#include "near.h"\n#include <far.h>\n#define VALUE \\\n NEAR + FAR + GIVEN\n{FILL}',
+        'src "é"/fill.hip': f'// ö\n#include "near.h"\n#include <far.h>\n#define VALUE \\\n NEAR + FAR + GIVEN\n{FILL}',
         'src "é"/near.h': "#define NEAR 100\n",
         "my include/far.h": "#define FAR 20\n",
     }

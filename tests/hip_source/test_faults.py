@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gfxforge.emulator import Fault
-from tests.hip.running import ARCHS, DATA, compiled, line_of, load
+from tests.hip_source.running import ARCHS, DATA, compiled, line_of, load
 
 FILE = "faults.hip"
 pytestmark = pytest.mark.parametrize("arch", ARCHS)

@@ -4,7 +4,7 @@
 
 import pytest
 
-from tests.hip.foreign import CASES, run
+from tests.hip_source.foreign import CASES, run
 
 
 @pytest.mark.parametrize(("name", "arch"), [(name, arch) for name, case in CASES.items() for arch in case.archs])
