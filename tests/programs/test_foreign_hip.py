@@ -1,4 +1,4 @@
-"""PyTorch's and AITER's HIP kernels, each on one architecture. tests/hip_source/test_foreign.py runs them on all four."""
+"""Each foreign HIP kernel, on one architecture. tests/hip_source/test_foreign.py runs them on all four."""
 
 import pytest
 
