@@ -118,8 +118,7 @@ def compile_hip(
     if ir is None:
         raise HipError(f"{read.name} does not compile for {arch}:\n{log}{_advice(log, arch)}")
     ir, names = _chosen(ir, read, kernels, dict(zip(expressions, symbols, strict=True)))
-    # A relative file name stays as the user gave it.
-    ir = re.sub(r'(!DIFile\(filename: ")(?:\./)*([^"]*", directory: ")\."', r'\1\2"', retargeted(ir, arch))
+    ir = _with_plain_file_names(retargeted(ir, arch))
 
     target = target_for(arch)
     features = target.features(wave_size) + (",+cumode" if mode == "cu" else "")
@@ -161,6 +160,12 @@ def _chosen(
     if len(new_names) < len(kernels):
         raise ValueError(f"one kernel cannot have two symbols, as in {dict(kernels)}")
     return renamed(ir, new_names), dict(kernels)
+
+
+def _with_plain_file_names(ir: str) -> str:
+    """A relative name stays as the user gave it. Only some files have checksums, of which the assembler would warn."""
+    ir = re.sub(r'(!DIFile\(filename: ")(?:\./)*([^"]*", directory: ")\."', r'\1\2"', ir)
+    return re.sub(r', checksumkind: CSK_MD5, checksum: "\w+"', "", ir)
 
 
 def _advice(log: str, arch: Arch) -> str:

@@ -33,5 +33,8 @@ def retargeted(ir: str, arch: Arch) -> str:
     ir = re.sub(r"(?m)^attributes #.*", lambda line: re.sub(r' "target-(cpu|features)"="[^"]*"', "", line[0]), ir)
     ir = re.sub(r"(?m)^(attributes #\d+ = \{) \}", r"\1 nounwind }", ir)  # a group may not be empty
     ir = _INTEGER_ATOMIC.sub(r"\g<0>, !amdgpu.no.fine.grained.memory !{}, !amdgpu.no.remote.memory !{}", ir)
+    # LLVM 22 reads `-munsafe-fp-atomics` from old bitcode into names that its own code generator no longer knows.
+    ir = ir.replace("!amdgpu.no.fine.grained.host.memory ", "!amdgpu.no.fine.grained.memory ")
+    ir = ir.replace("!amdgpu.no.remote.memory.access ", "!amdgpu.no.remote.memory ")
     version = int(arch.name[3:-2]) * 1000 + int(arch.name[-2], 16) * 100 + int(arch.name[-1], 16)
     return re.sub(r"(?m)^(@__oclc_ISA_version = .* i32 )\d+", rf"\g<1>{version}", ir)

@@ -153,14 +153,17 @@ def test_the_wave_size_and_mode_reach_the_source_and_the_object():
 
 
 def test_flags_reach_the_machine_code():
-    text = "__global__ void k(float* x, int* n) { x[0] = x[1] * x[2] + x[3]; x[4] /= x[5]; atomicOr(n, n[1]); }"
-    default, changed = (compile_hip(text, "gfx1100", flags=flags).asm for flags in ([], ["-ffp-contract=off"]))
-    assert ("v_add_f32" in default, "v_add_f32" in changed) == (False, True)
-    assert ("v_div_fixup" in default, "v_div_fixup" in compile_hip(text, "gfx1100", flags=["-ffast-math"]).asm) == (
-        True,
-        False,
-    )
-    assert "global_atomic_or" in default  # and no compare-and-swap loop
+    text = """__global__ void k(float* x, int* n) {
+      x[0] = x[1] * x[2] + x[3];
+      x[4] /= x[5];
+      atomicOr(n + threadIdx.x, 3);
+      atomicAdd(x + threadIdx.x, 1.0f);
+    }"""
+    flags = ["-ffp-contract=off", "-munsafe-fp-atomics", "-fno-hip-fp32-correctly-rounded-divide-sqrt"]
+    default, changed = (compile_hip(text, "gfx1100", flags=each).asm for each in ([], flags))
+    names = ("v_fma", "v_div_fixup", "global_atomic_cmpswap", "global_atomic_add_f32", "global_atomic_or")
+    assert [name in default for name in names] == [True, True, True, False, True]
+    assert [name in changed for name in names] == [False, False, False, True, True]
 
 
 def write_project(folder, encoding="utf-8", newline="\n"):
