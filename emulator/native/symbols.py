@@ -24,6 +24,7 @@ _FLOAT_BINARY = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide"
 _BITWISE = {"bitwise_and": "and_", "bitwise_or": "or_", "bitwise_xor": "xor"}
 _INTEGER_BINARY = {"add": "add", "subtract": "sub", "multiply": "mul", **_BITWISE}
 _BOOLEAN_BINARY = {"add": "or_", "multiply": "and_", **_BITWISE}
+_TABLES: dict[int, object] = {}  # whose addresses compiled code holds
 
 
 class UntraceableError(Exception):
@@ -119,7 +120,8 @@ class Symbol(NDArrayOperatorsMixin):
         return self._new(self.builder.bitcast(self.value, llvm_type(np.dtype(bool), 8 * self.itemsize)), bool)
 
     def index_into(self, table: np.ndarray[Any, Any]) -> "Symbol":
-        """`table[self]`. The table must outlive the code, and every index must be in range."""
+        """`table[self]`. Every index must be in range."""
+        _TABLES[id(table)] = table
         b, element = self.builder, llvm_type(table.dtype, 1)
         addresses = (self.astype(np.int64) * table.itemsize + table.ctypes.data).value
         if self.width == 1:
