@@ -16,7 +16,7 @@ from .observers.polling import Polling
 from .observers.traces import Tracer
 from .program import Block, Program
 from .scheduler import Place, Scheduler
-from .state.dispatch import Descriptor, Geometry, start_waves
+from .state.dispatch import Descriptor, Geometry, Triple, start_waves
 from .state.hostcalls import Hostcalls
 from .state.lds import Lds
 from .state.memory import Memory
@@ -83,7 +83,7 @@ class Launch:
         side_by_side = threads > 1 and not tally and not self.program.listing.synchronises
         if side_by_side:
             size = min(size, max(cdiv(total, threads), cdiv(_THREAD_LANES, lanes)))
-        races = GlobalRaces(self.memory, self.geometry, self.workgroups) if checks and global_races else None
+        races = GlobalRaces(self.memory, self._position) if checks and global_races else None
         firsts = range(0, total, size)
 
         def start(first: int) -> _Batch:
@@ -101,6 +101,9 @@ class Launch:
 
     def trace(self, tracer: Tracer) -> None:
         self._finish(self._start(0, len(self.workgroups), False, None, None, tracer))
+
+    def _position(self, place: int) -> Triple:
+        return self.geometry.position(self.workgroups[place])
 
     def _run_on_threads(self, threads: int, start: Callable[[int], _Batch], firsts: Sequence[int]) -> None:
         """The fault of the earliest batch is the one that is raised."""

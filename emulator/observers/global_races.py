@@ -10,14 +10,13 @@ own workgroup's store is only a *suspect*, until its value turns out to be used.
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from ...toolchain.integers import cdiv
 from ..arrays import Array
 from ..faults import Located, Other, Trap
-from ..state.dispatch import Geometry
 from ..state.memory import Mapping, Memory
 from .shadow_rules import PAGE_BITS, RECORDS, Record, Use, identity, recorder
 
@@ -46,12 +45,11 @@ class _Shadow:
 class GlobalRaces:
     """What the batches of one launch share."""
 
-    def __init__(self, memory: Memory, geometry: Geometry, workgroups: Sequence[int]) -> None:
+    def __init__(self, memory: Memory, position: Callable[[int], tuple[int, int, int]]) -> None:
         self.lock = threading.Lock()
         self.history: list[Located | None] = [None]  # the instruction at each time
         self._memory = memory
-        self._geometry = geometry
-        self._workgroups = workgroups
+        self._position = position  # of the launch's nth workgroup
         self._shadows: dict[Mapping, _Shadow] = {}
 
     def shadow(self, mapping: Mapping) -> _Shadow:
@@ -70,7 +68,7 @@ class GlobalRaces:
         instruction = self.history[record.time]
         assert instruction
         name = "load" if was_read else _NAMES.get(Use(record.use), "store")
-        workgroup = self._geometry.position(self._workgroups[record.group])
+        workgroup = self._position(record.group)
         return Other(f"the other access is the {name}", instruction, workgroup, record.wave, record.lane)
 
 

@@ -61,8 +61,13 @@ class Mapping:
         if self._memory.slots.get(self._slot) is self:
             del self._memory.slots[self._slot]
 
-    def in_gaps(self, offsets: Array, size: int) -> Array:
-        """Which accesses touch bytes between the elements of a strided view."""
+    def items(self, size: int) -> Array:
+        return windows(self.bytes, size)
+
+    def in_gaps(self, offsets: Array, size: int) -> Array | None:
+        """Which accesses touch bytes between the elements of a strided view; None if it has no gaps."""
+        if not self.has_gaps:
+            return None
         rest = offsets[:, None] + np.arange(0, size, min(size, self._array.itemsize))
         outside = np.zeros(rest.shape, bool)
         for stride, length in self._steps:
@@ -129,7 +134,7 @@ class Memory:
     def write(self, parts: Parts, addresses: Array, data: Array) -> None:
         for mapping, lanes in parts:
             if self._overwritten is not None:
-                items, offsets = windows(mapping.bytes, data.shape[2]), addresses[lanes] - mapping.start
+                items, offsets = mapping.items(data.shape[2]), addresses[lanes] - mapping.start
                 self._overwritten.append((items, offsets, items[offsets]))
             scatter(mapping.host - mapping.start, addresses, lanes, np.ascontiguousarray(data))
             if mapping.on_write:
@@ -151,7 +156,10 @@ class Memory:
         for mapping, lanes in parts if verb != "load" else ():
             if not mapping.writable:
                 raise AccessError(f"a store to {mapping.name}, which is read-only", int(lanes.argmax()))
-            if mapping.has_gaps and (gaps := mapping.in_gaps(offsets := addresses[lanes] - mapping.start, size)).any():
+            if not mapping.has_gaps:
+                continue
+            offsets = addresses[lanes] - mapping.start
+            if (gaps := mapping.in_gaps(offsets, size)) is not None and gaps.any():
                 reason = f"a store is out of bounds: byte {offsets[gaps][0]} of {mapping.name} is between its elements"
                 raise AccessError(reason, np.flatnonzero(lanes)[gaps][0])
         return parts

@@ -1,23 +1,19 @@
 """A batch of waves: their registers, and the memory that their instructions can reach."""
 
-from typing import TYPE_CHECKING
-
 from ..arrays import Array
 from ..decode.target import Target
 from ..observers.counts import Tally
+from ..observers.global_races import BatchRaces
 from ..observers.polling import Polling
 from .lds import Lds
 from .memory import Memory
 from .registers import Registers
 
-if TYPE_CHECKING:
-    from ..observers.global_races import BatchRaces
-
 
 class Waves(Registers):
     lds: Lds
     polling: Polling
-    races: "BatchRaces | None" = None  # in global memory
+    races: BatchRaces | None = None  # in global memory
 
     def __init__(
         self, target: Target, count: int, twins: bool, memory: Memory, scratch_bytes: int, tally: Tally | None
