@@ -2,7 +2,7 @@
 
 import linecache
 
-from ..toolchain.llvm import Frame, source_frames
+from ..toolchain.llvm import Frame, ToolError, source_frames
 from .faults import Fault, Located, Site, Trap
 from .program import Listing
 from .state.dispatch import Triple
@@ -28,7 +28,11 @@ def _site(
     if instruction is None:
         return Site(None, None, workgroup, wave, lane, None, None), []
     addresses = [address for address in listing.lines if address <= instruction.address][: -_LOOKED_BACK - 1 : -1]
-    stacks = enumerate(source_frames(listing.object.data, addresses))
+    try:
+        stacks = enumerate(source_frames(listing.object.data, addresses))
+    except (OSError, ToolError) as error:  # the fault matters more
+        unknown = Site(instruction.text, instruction.address, workgroup, wave, lane, None, None)
+        return unknown, [f"  at a line that cannot be found: {error}"]
     distance, frames = next(((k, stack) for k, stack in stacks if stack and stack[0].line), (0, []))
     # The innermost may be in a library's header, so take the innermost in the kernel's own file.
     file, line = next((frame for frame in frames if frame.file == frames[-1].file), (None, None))

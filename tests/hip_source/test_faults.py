@@ -83,3 +83,10 @@ def test_printf_of_a_message_longer_than_a_packet(arch, capfd):
     text = "twelve bytes" * 25
     load(compiled(FILE, arch), "printing_much").launch(1, 1, [c_string(text), None])
     assert capfd.readouterr().out == f"no arguments\n{text} 1 2 3 4 5 6 7 -8 4294967295 44 4\n"
+
+
+def test_a_fault_is_reported_without_the_symbolizer(arch, monkeypatch, tmp_path):
+    kernel = load(compiled(FILE, arch), "endless", step_limit=500)
+    monkeypatch.setenv("GFXFORGE_LLVM", str(tmp_path))
+    with pytest.raises(Fault, match=r"(?s)the step limit is reached.*the symbolizer .* is missing"):
+        kernel.launch(1, 64, [zeros(1)])
