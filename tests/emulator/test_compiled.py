@@ -117,6 +117,24 @@ def test_compiled_code_gives_numpys_bits(arch, mode):
     assert [text for text, count in results.items() if count is None and "add_f64" not in text] == []
 
 
+def through_symbols(function, dtype, *sources):
+    got, r = np.empty(len(sources[0]), dtype), Routine(0)
+    with r.loop(len(got), 16) as k:
+        values = (r.load(source.ctypes.data + k * source.itemsize, source.dtype, 16) for source in sources)
+        r.store(got.ctypes.data + k * got.itemsize, function(*values))
+    r.finish()
+    r.callable()()
+    return got
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint32, np.int64])
+@pytest.mark.parametrize("shift", [np.left_shift, np.right_shift])
+def test_a_shift_by_any_count_is_numpys(shift, dtype):
+    counts = np.arange(-8, 72).astype(dtype)
+    values = np.full(len(counts), -12345).astype(dtype)
+    np.testing.assert_array_equal(through_symbols(shift, dtype, values, counts), shift(values, counts))
+
+
 @pytest.mark.parametrize("wide", [np.float32, np.float64])
 def test_f16_converts_as_numpy_does(wide):
     """Every f16, and the numbers at and beside every tie."""
@@ -126,11 +144,6 @@ def test_f16_converts_as_numpy_does(wide):
         ties = np.append((exact[:-1] + exact[1:]) / 2, wide(65520))
         numbers = np.concatenate([exact, ties, np.nextafter(ties, wide(np.inf)), np.nextafter(ties, wide(-np.inf))])
         for source, dtype in ((halves, wide), (numbers, np.float16)):
-            got, r = np.empty(len(source), dtype), Routine(0)
-            with r.loop(len(source), 16) as k:
-                value = r.load(source.ctypes.data + k * source.itemsize, source.dtype, 16)
-                r.store(got.ctypes.data + k * got.itemsize, value.astype(dtype))
-            r.finish()
-            r.callable()()
+            got = through_symbols(lambda x, dtype=dtype: x.astype(dtype), dtype, source)
             want = source.astype(dtype)
             assert ((got == want) & (np.signbit(got) == np.signbit(want)) | np.isnan(got) & np.isnan(want)).all()

@@ -62,10 +62,10 @@ RACES = {
     ),
 }
 CORRECT = {
-    "equal stores, read back": (f"v_mov_b32 v4, 7; {STORE}; {LOAD}", 2, 2),
+    "equal stores, read back": (f"v_mov_b32 v4, 7; {STORE}; {LOAD}; ds_write_b32 v1, v2", 2, 2),
     "neighbouring bytes": ("global_store_byte v4, v4, s[4:5]", 1, 9),
-    "a wave's own store": (f"{STORE}; {WAIT}; {LOAD}", 1, 1),
-    "a barrier": (f"{OWN}; {WAIT}; s_barrier; {NEIGHBOURS}", 2, 1),
+    "a wave's own store": (f"{STORE}; {WAIT}; {LOAD}; ds_write_b32 v1, v2", 1, 1),
+    "a barrier": (f"{OWN}; {WAIT}; s_barrier; {NEIGHBOURS}; {WAIT}; ds_write_b32 v1, v2", 2, 1),
     "a value that one wave updates and another drops": (f"{UPDATE}; v_mov_b32 v4, 1; {OWN} offset:4", 2, 1),
     "atomics": (ADD, 2, 5),
     "a flag": (either(f"{STORE}; {RAISE_FLAG}", f"{AWAIT_FLAG}; {LOAD}"), 1, 3),
