@@ -10,6 +10,7 @@ from .common import AsJson, new_app, print_lines, require_apart
 
 if TYPE_CHECKING:
     from ..timing import Estimate
+    from ..toolchain.llvm import Frame
 
 app = new_app()
 
@@ -20,12 +21,21 @@ def _size(text: str, least: int = 1) -> object:
 
 @app.command()
 def profile(
-    kernel: Annotated[str, typer.Argument(help="A name from `gfxforge list`; or with --launches, any hsaco.")],
+    kernel: Annotated[
+        str, typer.Argument(help="A name from `gfxforge list`, a script that uses Triton, or with --launches any hsaco.")
+    ],
+    arguments: Annotated[list[str] | None, typer.Argument(help="The script's own, after `--`.")] = None,
     arch: Annotated[str | None, typer.Option(help="The architecture, such as gfx942. An hsaco names its own.")] = None,
     card: Annotated[
         str | None, typer.Option(help="Such as MI300X; by default the architecture's typical card.")
     ] = None,
     launches: Annotated[Path | None, typer.Option(help="The hsaco's launch file.")] = None,
+    autotune: Annotated[
+        str | None, typer.Option(help="A script's autotuners: simulate (the default), first or all.", metavar="MODE")
+    ] = None,
+    execute: Annotated[
+        bool | None, typer.Option(help="Whether a script's launches also run, as by default.", show_default=False)
+    ] = None,
     batch: Annotated[int | None, _size("By default 1, or 64 for a decode.")] = None,
     heads: Annotated[int | None, _size("By default 32.")] = None,
     kv_heads: Annotated[int | None, _size("By default --heads, or an eighth of them for a decode or pages.")] = None,
@@ -68,7 +78,18 @@ def profile(
         "k": k,
     }
     sizes = {name: value for name, value in options.items() if value is not None}
-    if launches is None:
+    lines: list[dict[int, Frame]] = []
+    if Path(kernel).suffix == ".py":
+        if sizes or launches:
+            raise ValueError(f"{option(next(iter(sizes), 'launches'))} does not apply to a script")
+        if trace:
+            require_apart(trace, Path(kernel))
+        estimates, lines = _of_script(Path(kernel), arguments or [], arch, card, autotune, execute, top)
+    elif arguments:
+        raise ValueError(f"unexpected argument {arguments[0]!r}: only a script takes more than one")
+    elif autotune is not None or execute is not None:
+        raise ValueError(f"{'--execute' if autotune is None else '--autotune'} applies only to a script")
+    elif launches is None:
         sizes, estimates = _of_catalogue(kernel, arch, card, sizes)
     elif sizes:
         raise ValueError(f"{option(next(iter(sizes)))} does not apply to an hsaco, whose launch file gives its sizes")
@@ -78,7 +99,25 @@ def profile(
         estimates = _of_object(Path(kernel), launches, arch, card)
     if trace and not write_trace(trace, estimates):
         print_lines(f"gfxforge: {trace} holds only the start of the timeline, so that it opens quickly", stderr=True)
-    print_report(estimates, sizes, top, as_json)
+    print_report(estimates, sizes, top, as_json, lines)
+
+
+def _of_script(
+    script: Path,
+    arguments: Sequence[str],
+    arch: str | None,
+    card: str | None,
+    autotune: str | None,
+    execute: bool | None,
+    top: int,
+) -> "tuple[Sequence[Estimate], list[dict[int, Frame]]]":
+    if arch is None:
+        raise ValueError(f"give the architecture for {script}, as in --arch gfx942")
+    from .profile_script import profile_script, source_lines
+
+    launches = profile_script(script, arguments, arch, card, autotune or "simulate", execute is not False)
+    profiled = [(launch.hsaco, launch.estimate) for launch in launches if launch.estimate]
+    return [estimate for _, estimate in profiled], [source_lines(*each, top) for each in profiled]
 
 
 def _of_catalogue(

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from ..bench.calls import option
 from ..timing import Estimate
+from ..toolchain.llvm import Frame
 from .common import print_json, print_lines, print_table
 
 _FIELDS = (
@@ -23,33 +25,48 @@ _FIELDS = (
 )
 
 
-def print_report(estimates: Sequence[Estimate], sizes: Mapping[str, int], top: int, as_json: bool) -> None:
-    """For launches that follow each other on one card."""
+def print_report(
+    estimates: Sequence[Estimate],
+    sizes: Mapping[str, int],
+    top: int,
+    as_json: bool,
+    lines: Sequence[Mapping[int, Frame]] = (),
+) -> None:
+    """For launches that follow each other on one card. `lines` may give each one's source lines, by address."""
+    launches = list(zip(estimates, lines or [{}] * len(estimates), strict=True))
     card, label, seconds = estimates[0].card, estimates[0].label, sum(each.seconds for each in estimates)
     if as_json:
         about = {"arch": card.arch.name, "card": card.name, "validated": card.validated, "label": label}
         print_json(
-            {**about, "sizes": sizes, "seconds": seconds, "launches": [_as_json(each, top) for each in estimates]}
+            {**about, "sizes": sizes, "seconds": seconds, "launches": [_as_json(*each, top) for each in launches]}
         )
         return
     print_lines(f"{_time(seconds)} in {len(estimates)} launch{'es' * (len(estimates) > 1)}, {label}")
     if sizes:
         print_lines(" ".join(_as_option(name, value) for name, value in sizes.items()))
-    for estimate in estimates:
+    for estimate, source in launches:
         print_lines("", estimate.kernel)
         print_table(_summary(estimate), indent="  ")
         if stalls := estimate.stalls[:top]:
-            rows = [
+            rows: list[tuple[str, ...]] = [(" Share", "   Cycles", "Reason", "Address", "Instruction")]
+            rows += [
                 (f"{s.share:6.1%}", f"{s.cycles:9,.0f}", s.reason, f"{s.address:#x}", s.instruction) for s in stalls
             ]
+            if source:
+                places = ["Line", *(_place(source.get(stall.address)) for stall in stalls)]
+                rows = [(*row[:3], place, *row[3:]) for row, place in zip(rows, places, strict=True)]
             print_lines("")
-            print_table([(" Share", "   Cycles", "Reason", "Address", "Instruction"), *rows], indent="  ")
+            print_table(rows, indent="  ")
 
 
-def _as_json(estimate: Estimate, top: int) -> dict[str, object]:
+def _place(frame: Frame | None) -> str:
+    return f"{Path(frame.file).name}:{frame.line}" if frame else ""
+
+
+def _as_json(estimate: Estimate, source: Mapping[int, Frame], top: int) -> dict[str, object]:
     return {field: getattr(estimate, field) for field in _FIELDS} | {
         "stalls_by_reason": _by_reason(estimate),
-        "stalls": [stall._asdict() for stall in estimate.stalls[:top]],
+        "stalls": [stall._asdict() | (source[stall.address]._asdict() if stall.address in source else {}) for stall in estimate.stalls[:top]],
     }
 
 

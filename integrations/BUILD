@@ -4,5 +4,8 @@ package_files()
 
 gfxforge_library(
     name = "integrations",
-    deps = ["//ops"],
+    deps = [
+        "//ops",
+        "//timing",
+    ],
 )
