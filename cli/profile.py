@@ -22,7 +22,8 @@ def _size(text: str, least: int = 1) -> object:
 @app.command()
 def profile(
     kernel: Annotated[
-        str, typer.Argument(help="A name from `gfxforge list`, a script that uses Triton, or with --launches any hsaco.")
+        str,
+        typer.Argument(help="A name from `gfxforge list`, a script that uses Triton, or with --launches any hsaco."),
     ],
     arguments: Annotated[list[str] | None, typer.Argument(help="The script's own, after `--`.")] = None,
     arch: Annotated[str | None, typer.Option(help="The architecture, such as gfx942. An hsaco names its own.")] = None,

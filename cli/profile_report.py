@@ -66,7 +66,10 @@ def _place(frame: Frame | None) -> str:
 def _as_json(estimate: Estimate, source: Mapping[int, Frame], top: int) -> dict[str, object]:
     return {field: getattr(estimate, field) for field in _FIELDS} | {
         "stalls_by_reason": _by_reason(estimate),
-        "stalls": [stall._asdict() | (source[stall.address]._asdict() if stall.address in source else {}) for stall in estimate.stalls[:top]],
+        "stalls": [
+            stall._asdict() | (source[stall.address]._asdict() if stall.address in source else {})
+            for stall in estimate.stalls[:top]
+        ],
     }
 
 

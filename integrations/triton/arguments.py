@@ -65,7 +65,7 @@ def _scalar(name: str, kind: str, value: Any) -> bytes:
         if kind in _FLOATS:
             (number,) = struct.unpack("d", struct.pack("d", value))  # `float` would take a string
             with np.errstate(over="ignore"):
-                return bytes(_FLOATS[kind](number).tobytes())
+                return np.array(number, _FLOATS[kind]).tobytes()
     except (TypeError, struct.error):
         raise ValueError(f"{name} has the type {kind}, which cannot hold {value!r}") from None
     raise ValueError(f"{name} has the type {kind}, which Triton cannot pass to an AMD kernel")

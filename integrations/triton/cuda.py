@@ -60,8 +60,8 @@ class _DeviceGuard(nullcontext[None]):
 
 
 def _memory_bytes() -> int:
-    """The tensors are in the host's memory, so a test that is too large for that should skip itself."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    """Tests size themselves by this. It is an eighth of the host's, since the checks take several times a tensor's."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8
 
 
 def _properties(device: Any = None) -> SimpleNamespace:
@@ -105,7 +105,7 @@ _REPLACEMENTS: dict[str, object] = {
     "get_device_name": lambda device=None: _properties(device).name,
     "get_device_capability": lambda device=None: (_properties(device).major, _properties(device).minor),
     "get_arch_list": lambda: [current().arch.name],
-    "mem_get_info": lambda device=None: (os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), _memory_bytes()),
+    "mem_get_info": lambda device=None: (_memory_bytes(), _memory_bytes()),
     "is_current_stream_capturing": lambda: False,
     "Event": _Event,
     "Stream": _Stream,

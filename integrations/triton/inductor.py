@@ -28,7 +28,7 @@ _CONFIG = {
 @contextmanager
 def emulated_inductor() -> Iterator[None]:
     """Importing Inductor takes seconds, so unless it is there already it is set up when first called."""
-    wrapper = torch._TorchCompileInductorWrapper
+    wrapper: Any = torch._TorchCompileInductorWrapper
     compile_graph, is_set_up = wrapper.__call__, False
 
     def set_up() -> None:

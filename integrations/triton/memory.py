@@ -69,7 +69,7 @@ class TensorMemory(Memory):
 
     def _map_storage(self, storage: torch.UntypedStorage, name: str) -> Mapping:
         # Not by `Tensor.numpy`, which forbids resizing the storage ever after.
-        data = np.frombuffer((ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr()), np.uint8)
+        data = np.ctypeslib.as_array((ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr()))
         return self._mappings.enter_context(self.map(data if data.size else np.empty(0, np.uint8), name))
 
     def _forget(self) -> None:
