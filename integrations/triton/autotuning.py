@@ -10,7 +10,7 @@ from unittest.mock import patch
 import triton.testing
 from triton.runtime.autotuner import Autotuner
 
-from .emulation import current
+from .emulation import current, is_active
 
 
 def trial_time(call: Callable[[], object]) -> float:
@@ -74,8 +74,7 @@ def _while_emulating(original: Callable[..., object]) -> Callable[..., object]:
     """A module that imports `do_bench` by name keeps this one after the block."""
 
     def chosen(*args: Any, **kwargs: Any) -> object:
-        is_emulated = triton.runtime.driver.active.get_benchmarker() is do_bench
-        return do_bench(*args, **kwargs) if is_emulated else original(*args, **kwargs)
+        return do_bench(*args, **kwargs) if is_active() else original(*args, **kwargs)
 
     return chosen
 

@@ -91,6 +91,10 @@ class Emulation:
 _active: list[Emulation] = []
 
 
+def is_active() -> bool:
+    return bool(_active)
+
+
 def current() -> Emulation:
     if not _active:
         raise ValueError("this kernel was compiled for the emulator, so it runs only inside `emulate`")

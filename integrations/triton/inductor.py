@@ -10,7 +10,7 @@ from unittest.mock import patch
 import torch
 
 from .autotuning import trial_time
-from .emulation import current
+from .emulation import current, is_active
 from .support import target_of
 
 _CONFIG = {
@@ -42,8 +42,12 @@ def emulated_inductor() -> Iterator[None]:
         set_up()
         return compile_graph(*args, **kwargs)
 
+    detection = import_module("torch.utils._triton")
+    has_triton = detection.has_triton
     with ExitStack() as stack:
         stack.enter_context(patch.object(wrapper, "__call__", call))
+        # Dynamo recognises a program's own kernels only if it finds a GPU. A module may keep this function.
+        stack.enter_context(patch.object(detection, "has_triton", lambda: is_active() or has_triton()))
         if "torch._inductor.compile_fx" in sys.modules:
             _forget_compiled()
             set_up()

@@ -24,6 +24,8 @@ _ON_THE_CARD: dict[object, object] = {
     _Tensor.is_cpu.__get__: False,
     _Tensor.get_device: 0,
 }
+# On the CPU these sum their weights' gradients in 16 bits, which is too coarse for a reference. A card uses float32.
+_SUMMED_IN_FLOAT32 = (torch.nn.functional.layer_norm, torch.layer_norm)
 
 
 def require_first_device(device: Any) -> None:
@@ -99,7 +101,8 @@ class _Placement(TorchFunctionMode):
         args, kwargs, destination = _redirected(func, args, kwargs)
         if func is _Tensor.cuda:
             func, args, kwargs = _Tensor.cpu, args[:1], {"memory_format": kwargs.get("memory_format")}
-        result = func(*args, **kwargs)
+        is_widened = func in _SUMMED_IN_FLOAT32 and "card" in sides and tensors[0].element_size() == 2
+        result = _in_float32(func, args, kwargs).to(tensors[0].dtype) if is_widened else func(*args, **kwargs)
         if destination and tensors and _side(result) not in (None, destination) and _shares(result, tensors[:1]):
             result = result.clone()
         is_made_on_host = sides == {"host"} or (not sides and func in _device._device_constructors())
@@ -108,6 +111,13 @@ class _Placement(TorchFunctionMode):
                 if not _shares(each, tensors):
                     _put_on_host(each)
         return result
+
+
+def _in_float32(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def widened(value: Any) -> Any:
+        return value.float() if isinstance(value, torch.Tensor) else value
+
+    return func(*map(widened, args), **{name: widened(value) for name, value in kwargs.items()})
 
 
 def _redirected(

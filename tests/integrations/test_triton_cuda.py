@@ -73,6 +73,12 @@ def test_modules_default_devices_generators_and_autocast(card):
         assert layer(x).dtype == torch.get_autocast_dtype("cuda") == torch.float16
 
 
+def test_layer_norm_sums_its_gradients_in_float32(card):
+    norm = torch.nn.LayerNorm(8, device="cuda", dtype=torch.bfloat16)
+    norm(torch.randn(1024, 8, device="cuda", dtype=torch.bfloat16)).sum().backward()
+    assert norm.bias.grad.tolist() == [1024] * 8  # in bfloat16, a sum of ones stops at 256
+
+
 def test_what_would_mislead_is_refused(card):
     with pytest.raises(ValueError, match="no device cuda:1"):
         torch.ones(1, device="cuda:1")
