@@ -105,7 +105,8 @@ class _Placement(TorchFunctionMode):
         result = _in_float32(func, args, kwargs).to(tensors[0].dtype) if is_widened else func(*args, **kwargs)
         if destination and tensors and _side(result) not in (None, destination) and _shares(result, tensors[:1]):
             result = result.clone()
-        is_made_on_host = sides == {"host"} or (not sides and func in _device._device_constructors())
+        is_factory = not sides and kwargs.get("device") is None and func in _device._device_constructors()
+        is_made_on_host = sides == {"host"} or is_factory
         if destination == "host" or (destination is None and is_made_on_host):
             for each in _tensors([result]):
                 if not _shares(each, tensors):
