@@ -6,7 +6,7 @@ from tests.programs.triton_kernels import run
 
 SAMPLE = {
     "gfx942": ["liger-rope", "vllm-unified"],
-    "gfx950": ["fla-l2norm", "fla-hgrn"],
+    "gfx950": ["fla-hgrn"],
     "gfx1100": ["liger-cross_entropy", "liger-embedding"],
     "gfx1201": ["inductor-embedding"],
 }

@@ -32,5 +32,7 @@ def test_pytest_finds_the_installed_plugin(tmp_path):
     (installed,) = distributions(path=[str(site)])
     assert any(each.startswith("triton") and 'extra == "triton"' in each for each in installed.requires)
 
-    (tmp_path / "test_card.py").write_text("import torch\ndef test(): assert torch.cuda.get_device_capability() == (9, 4)")
+    (tmp_path / "test_card.py").write_text(
+        "import torch\ndef test(): assert torch.cuda.get_device_capability() == (9, 4)"
+    )
     assert "1 passed" in run("pytest", "-p", "no:hypothesispytest", "--gfx-arch", "gfx942")
