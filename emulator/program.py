@@ -17,6 +17,8 @@ from .state.patterns import Patterns
 
 _COPIES_TO_LDS = re.compile(r"(buffer|global|scratch|cluster)_load.*( lds|_lds_)")
 _SYNCHRONISES = re.compile(r"^(global|flat|buffer)_atomic|_load.* (glc|sc0|sc1|scope)")
+_VECTOR_ACCESS = re.compile(r"(global|flat|buffer)_(load|store|atomic)")
+_LONGEST_SETUP = 64  # instructions
 _MOST_WAIT_STATES = 20_000
 
 
@@ -56,6 +58,17 @@ class Listing:
         self.copies_to_lds = any("lds" in line.text and _COPIES_TO_LDS.match(line.text) for line in self.lines.values())
         self.synchronises = any(_SYNCHRONISES.search(line.text) for line in self.lines.values())
         self._programs: dict[Target, Program] = {}
+
+    def precedes_exchange(self, address: int) -> bool:
+        """Whether the next vector access of memory, soon after a load at this address, is a compare-and-swap."""
+        if not self.synchronises or "_load" not in self.lines[address].text:
+            return False
+        for _ in range(_LONGEST_SETUP):
+            if (line := self.lines.get(address := address + len(self.lines[address].encoding))) is None:
+                break
+            if _VECTOR_ACCESS.match(line.text):
+                return "cmpswap" in line.text
+        return False
 
     def program(self, target: Target) -> "Program":
         if target not in self._programs:
@@ -100,6 +113,9 @@ class Program:
             except Trap as trap:
                 trap.instruction = instruction
                 raise
+            if instruction.access:  # LLVM widens atomics, the load that starts a loop of them, and scalar loads
+                is_atomic = instruction.access.kind == "atomic"
+                instruction.widened = is_atomic or instruction.unit == "smem" or listing.precedes_exchange(address)
             instructions.append(instruction)
             if step:
                 steps.append((compilable(instruction, step, decode), instruction))

@@ -66,6 +66,7 @@ class Instruction:
     writes = 0
     address_reads = 0  # those of `reads` that say where its access goes
     access: Access | None = None
+    widened = False  # its access of a word may stand for one of 8 or 16 bits
     coherent = False  # its access may be an atomic one
     queues: tuple[str, ...] = ()  # the kinds of memory traffic that it starts; waits.py maps them to counters
     waits: tuple[tuple[str, int], ...] = ()  # counters, each with the number that may stay outstanding

@@ -11,19 +11,21 @@ from ..decode.instruction import Instruction
 from ..decode.syntax import PRIVATE_APERTURE, SHARED_APERTURE
 from ..faults import Trap
 from ..observers.shadow_rules import Use
-from ..state.memory import AccessError, Parts
+from ..state.memory import AccessError, Mapping, Parts
 from ..state.registers import poison
 from ..state.waves import Waves
 from .atomics import Atomic
 from .ds import lds_atomic
 
 
-def _locate(w: Waves, addresses: Array, active: Array, size: int, verb: str) -> tuple[Array, Array, Parts]:
+def _locate(
+    w: Waves, i: Instruction, addresses: Array, active: Array, size: int, verb: str
+) -> tuple[Array, Array, Parts]:
     """The waves' addresses and active lanes, and their buffers. Twins never touch global memory."""
     lanes = w.agreed(active, "which lanes access global memory")
     addresses = np.ascontiguousarray(w.agreed(addresses, "a global address", active), np.int64)
     try:
-        parts = w.memory.locate(addresses, lanes, size, verb)
+        parts = w.memory.locate(addresses, lanes, size, verb, widened=i.widened)
     except AccessError as error:
         row, lane = divmod(int(error.index), lanes.shape[1])
         raise Trap("bounds", str(error), row, lane if lanes.shape[1] > 1 else None) from None
@@ -44,7 +46,7 @@ def _observe(w: Waves, i: Instruction, use: Use, parts: Parts, at: Array, size: 
 
 def load_global(w: Waves, i: Instruction, addresses: Array, active: Array, size: int) -> Array:
     """Returns only the waves' rows, not their twins'. Inactive lanes read zero."""
-    addresses, lanes, parts = _locate(w, addresses, active, size, "load")
+    addresses, lanes, parts = _locate(w, i, addresses, active, size, "load")
     _observe(w, i, Use.POLL if i.coherent else Use.LOAD, parts, addresses, size, None)
     if i.coherent:
         w.polling.poll(i, addresses[lanes])
@@ -52,7 +54,7 @@ def load_global(w: Waves, i: Instruction, addresses: Array, active: Array, size:
 
 
 def store_global(w: Waves, i: Instruction, addresses: Array, active: Array, data: Array) -> None:
-    addresses, _, parts = _locate(w, addresses, active, data.shape[2], "store")
+    addresses, _, parts = _locate(w, i, addresses, active, data.shape[2], "store")
     data = w.agreed(data, "a global store", active)
     _observe(w, i, Use.SIGNAL if i.coherent else Use.STORE, parts, addresses, data.shape[2], data)
     w.memory.write(parts, addresses, data)
@@ -60,12 +62,14 @@ def store_global(w: Waves, i: Instruction, addresses: Array, active: Array, data
 
 
 def atomic_global(w: Waves, i: Instruction, atomic: Atomic, addresses: Array, active: Array, data: Array) -> Array:
-    addresses, lanes, parts = _locate(w, addresses, active, atomic.size, "atomic")
+    addresses, lanes, parts = _locate(w, i, addresses, active, atomic.size, "atomic")
     old = w.memory.read(parts, addresses, atomic.size)
     found, final = old.copy(), old.copy()
     if parts:
         operands = w.agreed(data, "a global store", active)[lanes]
         found[lanes], final[lanes] = atomic.apply(addresses[lanes], old[lanes], operands)
+        for mapping, _ in parts:
+            _require_inside(w, mapping, addresses, old != final)
         use = Use.EXCHANGE if i.writes else Use.SIGNAL if atomic.replaces else Use.UPDATE
         _observe(w, i, use, parts, addresses, atomic.size, final)
         w.memory.write(parts, addresses, final)
@@ -74,6 +78,18 @@ def atomic_global(w: Waves, i: Instruction, atomic: Atomic, addresses: Array, ac
         elif i.writes:
             w.polling.poll(i, addresses[lanes])
     return w.twinned(found)
+
+
+def _require_inside(w: Waves, mapping: Mapping, addresses: Array, changed: Array) -> None:
+    """An atomic that was widened to a word must leave the bytes outside its buffer as they were."""
+    if (mapping.start | mapping.size) & 3:
+        offsets = addresses[..., None] - mapping.start + np.arange(changed.shape[2])
+        beside = (offsets > -4) & (offsets < 0) | (offsets >= mapping.size) & (offsets < mapping.size + 4)
+        if (outside := changed & beside).any():
+            reason = (
+                f"an atomic is out of bounds: byte {offsets[outside][0]} of {mapping.name}, which has {mapping.size}"
+            )
+            raise w.trap("bounds", reason, np.logical_or.reduce(outside, axis=2))
 
 
 def _scratch(w: Waves, offsets: Array, active: Array, size: int) -> tuple[Array, tuple[Array, ...]]:

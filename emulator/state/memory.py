@@ -134,8 +134,8 @@ class Memory:
     def write(self, parts: Parts, addresses: Array, data: Array) -> None:
         for mapping, lanes in parts:
             if self._overwritten is not None:
-                items, offsets = mapping.items(data.shape[2]), addresses[lanes] - mapping.start
-                self._overwritten.append((items, offsets, items[offsets]))
+                offsets = (addresses[lanes, None] - mapping.start + np.arange(data.shape[2])).clip(0, mapping.size - 1)
+                self._overwritten.append((mapping.bytes, offsets, mapping.bytes[offsets]))
             scatter(mapping.host - mapping.start, addresses, lanes, np.ascontiguousarray(data))
             if mapping.on_write:
                 mapping.on_write()
@@ -145,14 +145,17 @@ class Memory:
             self._overwritten.append((array, index, array[index]))
         array[index] = values
 
-    def locate(self, addresses: Array, active: Array, size: int, verb: str) -> Parts:
-        """Each buffer that the active lanes access, and which of them do, if every access is allowed."""
+    def locate(self, addresses: Array, active: Array, size: int, verb: str, *, widened: bool = False) -> Parts:
+        """Each buffer that the active lanes access, and which of them do, if every access is allowed.
+
+        A `widened` access may stand for a narrower one, so of an aligned word one byte in the buffer is enough.
+        """
         low, high = span(addresses, active)
         mapping = self.containing(low)
         if mapping and mapping.start <= low <= high <= mapping.start + mapping.size - size:
             parts = [(mapping, active)]
         else:
-            parts = list(self._split(addresses, active, size, verb)) if low <= high else []
+            parts = list(self._split(addresses, active, size, verb, widened)) if low <= high else []
         for mapping, lanes in parts if verb != "load" else ():
             if not mapping.writable:
                 raise AccessError(f"a store to {mapping.name}, which is read-only", int(lanes.argmax()))
@@ -164,7 +167,9 @@ class Memory:
                 raise AccessError(reason, np.flatnonzero(lanes)[gaps][0])
         return parts
 
-    def _split(self, addresses: Array, active: Array, size: int, verb: str) -> Iterator[tuple[Mapping, Array]]:
+    def _split(
+        self, addresses: Array, active: Array, size: int, verb: str, widened: bool
+    ) -> Iterator[tuple[Mapping, Array]]:
         slots = addresses >> _SLOT_BITS
         for slot in np.unique(slots[active]):
             lanes = active & (slots == slot)
@@ -173,7 +178,8 @@ class Memory:
                 reason = f"a global {verb} is out of bounds: no buffer is at {address:#x}"
                 raise AccessError(reason, int(lanes.argmax()))
             offsets = addresses - mapping.start
-            if (outside := lanes & ((offsets < 0) | (offsets > mapping.size - size))).any():
+            spare = 3 * (addresses & 3 == 0) if widened and size == 4 and mapping.size else 0
+            if (outside := lanes & ((offsets < -spare) | (offsets > mapping.size - size + spare))).any():
                 raise AccessError(
                     f"a global {verb} is out of bounds: {size} bytes at offset {offsets[outside][0]} of "
                     f"{mapping.name}, which has {mapping.size}",

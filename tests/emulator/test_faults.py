@@ -126,3 +126,16 @@ def test_an_lds_race_names_both_accesses():
     fault, other = raised.value, raised.value.other
     assert (fault.instruction, fault.wave) == ("ds_read_b32 v2, v3", 0)
     assert (other.instruction, other.workgroup, other.wave, other.lane) == (WRITE, (0, 0, 0), 1, 0)
+
+
+def test_a_narrow_access_may_be_widened_to_its_word():
+    """As LLVM compiles an atomic add, and a scalar load, of the last 16 bits of a buffer."""
+    seed = f"s_mov_b32 exec_lo, 1; s_load_dword s8, s[4:5], 0; global_load_dword v3, v1, s[4:5]; {WAIT}"
+    swap = "global_atomic_cmpswap v2, v1, v[2:3], s[4:5] glc"
+    memory = np.array([5, 9], np.uint16)
+    run("gfx1030", f"{seed}; v_add_nc_u32 v2, 1, v3; {swap}", memory[:1])
+    assert memory.tolist() == [6, 9]
+    for body in (f"{seed}; v_add_nc_u32 v2, 0x10000, v3; {swap}", seed, "s_load_dword s8, s[4:5], 4"):
+        with pytest.raises(Fault, match=r"out of bounds.*argument 0, which has 2"):
+            run("gfx1030", body, memory[:1])
+    assert memory.tolist() == [6, 9]
