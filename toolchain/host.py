@@ -58,6 +58,10 @@ def math_library() -> ctypes.CDLL:
     return ctypes.CDLL(None)
 
 
+def memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 

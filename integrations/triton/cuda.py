@@ -1,6 +1,5 @@
 """Makes `torch.cuda` show the emulated card, as a ROCm build of torch shows a real one."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
@@ -10,6 +9,7 @@ from unittest.mock import patch
 import torch
 import triton
 
+from ...toolchain.host import memory_bytes
 from .emulation import current
 from .placement import placed_on_cpu, require_first_device
 
@@ -61,7 +61,7 @@ class _DeviceGuard(nullcontext[None]):
 
 def _memory_bytes() -> int:
     """Tests size themselves by this. It is an eighth of the host's, since the checks take several times a tensor's."""
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 8
+    return memory_bytes() // 8
 
 
 def _properties(device: Any = None) -> SimpleNamespace:

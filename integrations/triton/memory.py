@@ -42,7 +42,7 @@ class TensorMemory(Memory):
                 values.append(np.uint64(mapping.address + int(value.storage_offset()) * value.element_size()))
             yield values
 
-    def locate(self, addresses: Array, active: Array, size: int, verb: str) -> Parts:
+    def locate(self, addresses: Array, active: Array, size: int, verb: str, *, widened: bool = False) -> Parts:
         parts: Parts = []
         while True:
             for mapping in self._at_host_address:
@@ -51,7 +51,7 @@ class TensorMemory(Memory):
                     parts.append((mapping, lanes))
                     active = active & ~lanes
             try:
-                return parts + super().locate(addresses, active, size, verb)
+                return parts + super().locate(addresses, active, size, verb, widened=widened)
             except AccessError as error:
                 if not self._map_live_tensor(int(addresses.flat[error.index]), size):
                     raise

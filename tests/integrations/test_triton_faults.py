@@ -135,3 +135,14 @@ def test_split_k_is_no_race():
     a, b, c = torch.randint(-4, 5, (32, 128)).half(), torch.randint(-4, 5, (128, 32)).half(), torch.zeros(32, 32)
     split_k[(4,)](a, b, c, 128)
     assert torch.equal(c, a.float() @ b.float())
+
+
+@triton.jit
+def add_one(total):
+    tl.atomic_add(total + 2, 1.0)
+
+
+def test_an_atomic_on_the_last_half_of_a_tensor_is_no_overrun():
+    total = torch.zeros(3, dtype=torch.float16)
+    add_one[(5,)](total)
+    assert total.tolist() == [0, 0, 5]
