@@ -81,6 +81,7 @@ class Launch:
         size = max(1, min(_BATCH_LANES // lanes, _BATCH_BYTES // group_bytes))
         # The order of atomics shows in the results, and those must not vary from run to run.
         side_by_side = threads > 1 and not tally and not self.program.listing.synchronises
+        side_by_side &= threading.main_thread().is_alive()  # after it, a pool takes no work
         if side_by_side:
             size = min(size, max(cdiv(total, threads), cdiv(_THREAD_LANES, lanes)))
         races = GlobalRaces(self.memory, self._position) if checks and global_races else None

@@ -1,5 +1,8 @@
 """Races in global memory, and workgroups that wait for each other."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -127,3 +130,14 @@ def test_a_fault_stops_the_other_threads():
     body = f"{START}; {either('s_trap 2', 'again: s_branch again')}"
     with pytest.raises(Fault, match="trapped"):
         run("gfx1030", body, np.zeros(1), grid=1000, threads=2, step_limit=2**62)
+
+
+def test_a_launch_may_follow_the_main_threads_end(tmp_path):
+    (tmp_path / "test.hsaco").write_bytes(hsaco("gfx1030", ""))
+    program = """
+import atexit, sys
+from gfxforge.emulator import Machine
+kernel = Machine("gfx1030", threads=2).load(open(sys.argv[1], "rb").read()).kernel("test")
+atexit.register(lambda: print(kernel.launch(1000, 32, [None])))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program, tmp_path / "test.hsaco"], text=True) == "None\n"
