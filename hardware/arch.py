@@ -75,6 +75,11 @@ class Arch:
         """Whether a workgroup may span a pair of CUs."""
         return self.isa in ("gfx10", "gfx11", "gfx12")
 
+    @property
+    def has_matrix_unit(self) -> bool:
+        """Without one, or with an atom that leaves it alone, the vector unit makes the products."""
+        return self.atom not in ("dot2", "fma")
+
     def has(self, capability: str) -> bool:
         if capability not in CAPABILITIES:
             raise ValueError(f"unknown capability {capability!r}; the known ones are {', '.join(CAPABILITIES)}")

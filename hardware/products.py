@@ -5,12 +5,18 @@ From ROCm's "GPU hardware specifications", the processor table of LLVM's AMDGPU 
 
 import re
 
+# No 5600M: the RX is a gfx1010, and the Pro a gfx1011. Nor Vega 8 and its like, which name gfx902s too.
 _PRODUCTS = {
+    "gfx900": "RX Vega 56, RX Vega 64, Vega Frontier Edition, MI25, WX 8200, WX 9100, V340",
+    "gfx90c": "Ryzen 4000, Ryzen 5000",
     "gfx906": "MI50, MI60, Radeon VII",
     "gfx908": "MI100",
     "gfx90a": "MI210, MI250, MI250X, MI250X/MI250",
     "gfx942": "MI300A, MI300X, MI308X, MI325X",
     "gfx950": "MI350X, MI355X",
+    "gfx1010": "RX 5600, RX 5600 XT, RX 5700, RX 5700 XT, RX 5700M, W5700",
+    "gfx1011": "V520",
+    "gfx1012": "RX 5300, RX 5300M, RX 5500, RX 5500 XT, RX 5500M, W5500",
     "gfx1030": "RX 6800, RX 6800 XT, RX 6900 XT, RX 6950 XT, W6800, V620",
     "gfx1031": "RX 6700, RX 6700 XT, RX 6750 GRE, RX 6750 XT, RX 6700M, RX 6800M, RX 6850M XT",
     "gfx1032": "RX 6600, RX 6600 XT, RX 6650 XT, RX 6600M, RX 6700S, RX 6800S, W6600",

@@ -3,6 +3,7 @@
 In a release, `{atom}` is the architecture's best, and `{fp8}` the e4m3 flavour that its users keep caches in.
 """
 
+# Every architecture has targets for these, and for its own.
 ATOMS = ["wmma", "mfma", "dot2"]
 
 FP8_FLAVOURS = ["e4m3", "e4m3fnuz"]
@@ -89,7 +90,7 @@ FINE_KERNELS = [
     "attention_{atom}_f16_d80",
 ]
 
-FINE_MATRICES = ["dot2", "wmma_rdna3", "wmma_rdna4", "mma_sync"]
+FINE_MATRICES = ["dot2", "fma", "fma_mix", "wmma_rdna3", "wmma_rdna4", "mma_sync"]
 
 # What `//...` builds for the families whose whole release it leaves to `//packaging:all_releases`.
 SAMPLE_KERNELS = [

@@ -16,13 +16,13 @@ from .attention.specs import DecodeTuning, Forward, default_out
 from .attention.tiling import Tiling
 from .cache import Append, Dequantize
 from .gemm import Gemm
-from .spec import DTYPES, Spec
+from .spec import ATOMS, DTYPES, Spec
 from .tuning import TILING_PATTERN, parse_tiling
 
 _CATALOGUE = read_literals(Path(__file__).with_name("catalogue.bzl"))
 _TYPE = "|".join(DTYPES)
 _NAME = re.compile(
-    rf"(?P<stem>[a-z]+)(?:_(?P<atom>wmma|mfma|dot2|mma))?_(?P<dtype>{_TYPE})(?:_(?P<second>{_TYPE}))?"
+    rf"(?P<stem>[a-z]+)(?:_(?P<atom>{'|'.join(ATOMS)}))?_(?P<dtype>{_TYPE})(?:_(?P<second>{_TYPE}))?"
     rf"(?:_d(?P<d>\d{{1,4}})(?:v(?P<dv>\d{{1,4}}))?)?(?P<narrow>_narrow)?(?:_kv(?P<cache>{_TYPE}))?(?:_o(?P<out>{_TYPE}))?"
     r"(?P<decode>_decode)?(?P<training>_training)?"
     r"(?:_w(?P<waves>\d))?(?P<wide>_(?:no)?wide)?(?P<preg>_(?:no)?preg)?(?P<prefetch>_(?:no)?prefetch)?"

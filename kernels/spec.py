@@ -14,7 +14,7 @@ from ..hardware.arch import Arch, get_arch
 if TYPE_CHECKING:
     from ..compiler.backend import Compiled
 
-ATOMS = ("wmma", "mfma", "dot2", "mma")
+ATOMS = ("wmma", "mfma", "dot2", "fma", "mma")
 HALVES = (f16, bf16)
 FP8 = (e4m3, e5m2, e4m3fnuz, e5m2fnuz)
 DTYPES = {dtype.name: dtype for dtype in HALVES + FP8}
@@ -83,7 +83,7 @@ class Spec(ABC):
 
 @dataclass(frozen=True)
 class MatrixSpec(Spec):
-    """Of a kernel that multiplies tiles. A `dot2` one leaves any matrix unit alone."""
+    """Of a kernel that multiplies tiles. A `dot2` or `fma` one leaves any matrix unit alone."""
 
     atom: str
 

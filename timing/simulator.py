@@ -132,8 +132,9 @@ def _port_cycles(work: Workload) -> tuple[list[float], float]:
                 at_peak += min(op.matrix, op.instruction.flops * arch.simds_per_cu / arch.matrix_flops) * times
             elif op.port is not None:
                 held[op.port] += op.hold * times
-        if arch.atom == "dot2":
-            at_peak += sum("dot2" in i.name for i in block.instructions) * work.card.issue_cycles * times
+        if not arch.has_matrix_unit:
+            products = sum(arch.atom in i.name for i in block.instructions)
+            at_peak += products * work.card.issue_cycles * times
     return held, at_peak
 
 

@@ -114,7 +114,12 @@ def _mma_sync(suffix: str, operand: DType) -> Emit:
 
 
 def _multiply_add(builder: Builder, left: _Held, right: list[Element], addend: _Held) -> _Held:
-    return [builder.call("fma", f32, 1, *map(builder.gather, (left[0], right, addend[0]))).elements()]
+    a, b, c = map(builder.gather, (left[0], right, addend[0]))
+    if c.dtype is i32:
+        product = builder.call("amdgcn.mul.i24", i32, 1, a, b)
+        return [builder.pure(f"add {product}, {c.text}", i32).elements()]
+    a, b = (builder.pure(f"fpext {each} to float", f32) if each.dtype is f16 else each for each in (a, b))
+    return [builder.call("fma", f32, 1, a, b, c).elements()]
 
 
 # The lanes of each kind of instruction. All of a chip's atoms lay their results out alike.
@@ -205,15 +210,19 @@ ATOMS = {
 
 
 @cache
-def _dot_products(wave_size: int) -> dict[Key, Atom]:
+def _vector_products(matrix: str, wave_size: int) -> dict[Key, Atom]:
     """No matrix unit: eight lanes across, the rest down, and each lane a block of results of its own."""
     lanes = partial(Atom, Axis.dealt(wave_size // 8, 1, range(3, log2(wave_size))), 1, (0, 1, 2), "l0 l1 l2", ())
-    return _table(
-        lanes(f16, f16, f32, 2, _dot("fdot2", f16), _DOT),
-        # bf16 has no dot product here, and would overflow f16.
-        lanes(bf16, bf16, f32, 1, _multiply_add, "a plain f32 multiply-add", widened=f32),
-        lanes(i8, i8, i32, 4, _dot("sdot4", u32), _DOT),
-    )
+    plain = partial(lanes, k=1, emit=_multiply_add, source="a plain multiply-add")
+    # bf16 has no dot product here, and would overflow f16.
+    brain = plain(bf16, bf16, f32, widened=f32)
+    if matrix == "dot2":
+        return _table(
+            lanes(f16, f16, f32, 2, _dot("fdot2", f16), _DOT), brain, lanes(i8, i8, i32, 4, _dot("sdot4", u32), _DOT)
+        )
+    # `v_fma_mix_f32` widens its own factors. So does Vega's `v_mad_mix_f32`, but that one flushes subnormals.
+    half = plain(f16, f16, f32, widened=None if matrix == "fma_mix" else f32)
+    return _table(half, brain, plain(i8, i8, i32, widened=i32))
 
 
 def with_32x32(arch: Arch) -> Arch | None:
@@ -223,7 +232,7 @@ def with_32x32(arch: Arch) -> Arch | None:
 
 
 def atoms_of(arch: Arch) -> dict[Key, Atom]:
-    return _dot_products(arch.wave_size) if arch.matrix == "dot2" else ATOMS[arch.matrix]
+    return ATOMS[arch.matrix] if arch.has_matrix_unit else _vector_products(arch.matrix, arch.wave_size)
 
 
 def multiplies(arch: Arch, dtype: DType, depth: int) -> bool:

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from typing import NamedTuple
 
-from ...compiler.language import DType, Record, bf16, multiplies, target
+from ...compiler.language import DType, Record, bf16, f16, multiplies, target
+from ...compiler.targets.atoms import atom_for
 from ...hardware.arch import Arch
 from .functions import Function, with_captured
 from .tiling import Shape, Tiling, reads_ahead
@@ -50,7 +51,8 @@ SERVER = Parts(packed=True, paged=True, vllm=True, masked=False)
 def tries_f16(shape: Shape, parts: Parts, arch: Arch) -> bool:
     """Whether it multiplies bf16 as f16 where the values allow. A user's function could magnify any error."""
     is_usual = not (shape.decode or shape.narrow or shape.latent or parts.score_mod)
-    return arch.matrix == "dot2" and not arch.has("bf16") and shape.stored is bf16 and is_usual
+    is_slower = atom_for(arch, bf16).widened and not atom_for(arch, f16).widened
+    return bool(is_slower) and not arch.has("bf16") and shape.stored is bf16 and is_usual
 
 
 @dataclass(frozen=True)

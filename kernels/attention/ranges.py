@@ -1,7 +1,7 @@
 """Whether f16 has the range for a workgroup's bf16 values.
 
-A chip with no matrix unit has a dot product for f16 alone, and takes 2.5 times as long for bf16. So there a workgroup
-first looks through its Q, K and V, and multiplies them as f16 if that cannot harm its results.
+With no matrix unit, most chips multiply f16 as it is but must widen bf16, which takes up to 2.5 times as long. So a
+workgroup there first looks through its Q, K and V, and multiplies them as f16 if that cannot harm its results.
 """
 
 import math

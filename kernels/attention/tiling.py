@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 
-from ...compiler.ir.dtypes import DType, bf16
+from ...compiler.ir.dtypes import DType
 from ...compiler.ir.layout import cdiv, is_power_of_two
 from ...compiler.targets.atoms import atom_for, multiplies, with_32x32
 from ...compiler.targets.lookup import target_for
@@ -161,7 +161,7 @@ def register_estimate(shape: Shape, tiling: Tiling, arch: Arch) -> int:
     if shape.paged:
         registers += 4 * tiling.block_keys * 8 / threads
     if atom.results == 1:  # with no matrix unit, a lane's operands are as many as its results' rows and columns
-        registers += 16 * (1 + (shape.half is bf16))
+        registers += 32 if atom_for(arch, shape.half).widened else 16
     return int(registers) + _SPARE_REGISTERS
 
 
@@ -172,7 +172,7 @@ def register_budget(tiling: Tiling, arch: Arch) -> int:
 
 def reads_ahead(shape: Shape, tiling: Tiling, arch: Arch) -> int | None:
     """`mma`'s bound for a backward kernel, if registers are scarce."""
-    if arch.atom != "dot2" and not tiling.sliced:  # the compiler schedules the reads itself
+    if arch.has_matrix_unit and not tiling.sliced:  # the compiler schedules the reads itself
         return None
     return 2 if register_estimate(shape, tiling, arch) > 0.75 * register_budget(tiling, arch) else None
 
@@ -202,7 +202,7 @@ def can_schedule(shape: Shape, tiling: Tiling, arch: Arch) -> bool:
     )
     needs = [
         (tiling.double_buffered, not tiling.prefetch),
-        (tiling.unrolled, is_usual and arch.atom != "dot2"),
+        (tiling.unrolled, is_usual and arch.has_matrix_unit),
         (
             tiling.mfma_32x32,
             is_usual and with_32x32(arch) and tiling.rows % 32 == tiling.keys % 32 == columns % 32 == 0,
@@ -225,7 +225,7 @@ def _can_copy(shape: Shape, arch: Arch) -> bool:
 def all_tilings(shape: Shape, arch: Arch, *, wide_lds: bool = True, p_in_registers: bool = True) -> Iterator[Tiling]:
     """Every tiling that the atom can compute, whether or not there is room for it."""
     atom = atom_for(arch)
-    has_matrix_unit = atom.results > 1
+    has_matrix_unit = arch.has_matrix_unit
     fewest_keys = atom.depth.size if has_matrix_unit else 16 if shape.head_dim >= 256 else 32
     copies = _can_copy(shape, arch) and wide_lds
     powers = (1, 2, 4, 8)

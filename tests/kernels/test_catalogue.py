@@ -14,11 +14,13 @@ from gfxforge.toolchain.llvm import disassemble
 
 # The product's instruction for f16, and for bf16.
 PRODUCTS = {
+    "gfx900": ("v_fma_f32", "v_fma_f32"),
     "gfx906": ("v_dot2_f32_f16", "v_fma"),
     "gfx908": ("v_mfma_f32_16x16x16f16", "v_mfma_f32_16x16x8bf16"),
     "gfx90a": ("v_mfma_f32_16x16x16f16", "v_mfma_f32_16x16x16bf16_1k"),
     "gfx942": ("v_mfma_f32_32x32x8_f16", "v_mfma_f32_32x32x8_bf16"),
     "gfx950": ("v_mfma_f32_32x32x16_f16", "v_mfma_f32_32x32x16_bf16"),
+    "gfx1010": ("v_fma_mix_f32", "v_fmac_f32"),
     "gfx1032": ("v_dot2c_f32_f16", "v_fmac_f32"),
     "gfx1100": ("v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16"),
     "gfx1151": ("v_wmma_f32_16x16x16_f16", "v_wmma_f32_16x16x16_bf16"),
