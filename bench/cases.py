@@ -1,6 +1,6 @@
 """The work that every benchmark measures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 from ..compiler.ir.dtypes import DType, bf16, f16
@@ -8,6 +8,7 @@ from ..hardware.arch import Arch
 from ..kernels.catalogue import released_fp8
 
 ARCHITECTURES = ("gfx1030", "gfx1100", "gfx1201", "gfx942", "gfx950", "gfx1250")
+_SHORTEST = 256  # tokens, of a case that is scaled down
 
 
 def half_for(arch: Arch) -> DType:
@@ -116,5 +117,29 @@ def simulated_cases(arch: Arch) -> list[Case]:
     """The further head sizes are those of Stable Diffusion 1.5, SigLIP, Phi-3, Gemma and the VAEs."""
     prefills = [*PREFILLS, *(Prefill(head_dim, False) for head_dim in (40, 72, 96, 256, 512))]
     prefills += [] if arch.has("bf16") else [Prefill(head_dim, False, dtype=bf16) for head_dim in (64, 128)]
-    trainings = [Training(128, causal, 4096, half_for(arch), 1, 32, 32) for causal in (False, True)]
-    return [*prefills, *trainings, *DECODINGS, *LATENT_DECODINGS]
+    return [*prefills, *_trainings(arch), *DECODINGS, *LATENT_DECODINGS]
+
+
+def reported_cases(arch: Arch) -> dict[str, Case]:
+    """Those of an owner's report, by name."""
+    cases: list[Case] = [*CASES, *_trainings(arch)]
+    return {str(case): case for case in cases}
+
+
+def _trainings(arch: Arch) -> list[Training]:
+    return [Training(128, causal, 4096, half_for(arch), 1, 32, 32) for causal in (False, True)]
+
+
+def scaled_down(case: Case) -> list[Case]:
+    """Smaller sizes of a case, the smallest first and the case itself last. Heads or sequences go before tokens."""
+    if isinstance(case, Decoding) and case.batch > 1:
+        smaller: Case = replace(case, batch=case.batch // 2)
+    elif isinstance(case, Prefill) and case.heads > 1:
+        smaller = replace(case, heads=case.heads // 2)
+    elif isinstance(case, Training) and case.kv_heads > 1:
+        smaller = replace(case, heads=case.heads // 2, kv_heads=case.kv_heads // 2)
+    elif case.length > _SHORTEST:
+        smaller = replace(case, length=case.length // 2)
+    else:
+        return [case]
+    return [*scaled_down(smaller), case]

@@ -24,13 +24,13 @@ from ..runtime import Device
 from .backward import inputs, our_backward, time_rows
 from .cases import CASES, TRAININGS, Decoding, Prefill, Training, half_for
 from .model_shapes import MODEL_SHAPES, Shape
+from .stopwatch import CACHE_BYTES
 
 _PEERS = {
     "flash": SDPBackend.FLASH_ATTENTION,
     "efficient": SDPBackend.EFFICIENT_ATTENTION,
     "cudnn": SDPBackend.CUDNN_ATTENTION,
 }
-_CACHE_BYTES = 256 << 20  # more than any last-level cache holds
 _REPLAYS = 15
 _REST_SECONDS = 0.5  # a heavy kernel lowers the clock, which would slow whichever is timed next
 
@@ -47,7 +47,7 @@ class _Times(TypedDict):
 def microseconds(call: Callable[[], object]) -> float:
     """The median GPU time of a call, replayed from a graph with cold caches."""
     call()
-    graph, filler = torch.cuda.CUDAGraph(), torch.zeros(_CACHE_BYTES // 4, device="cuda")
+    graph, filler = torch.cuda.CUDAGraph(), torch.zeros(CACHE_BYTES // 4, device="cuda")
     with torch.cuda.graph(graph):
         call()
     torch.cuda.synchronize()

@@ -1,4 +1,4 @@
-"""A case's tensors: at its full size, to be simulated, or small and random, to be run and checked."""
+"""A case's tensors and their check: at its full size, to be simulated or timed, or small, for the emulator."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,8 @@ from ..compiler.ir.dtypes import bf16
 from ..golden import reference
 from ..golden.cases import Draws, PagedCase, poisoned
 from ..golden.reference.backward import attention_backward
-from ..golden.reference.compare import GRADIENT_LIMITS, LIMITS, gradient_error, row_error
+from ..golden.reference.compare import GRADIENT_LIMITS, LIMITS, Miss, gradient_error, row_error
+from ..golden.verify.checks import Check
 from ..hardware.arch import Arch
 from .calls import normal, page_table, values, zeros
 from .cases import Case, Decoding, Prefill, Training, half_for
@@ -48,6 +49,17 @@ def full_size(case: Case, arch: Arch) -> Tensors:
     return matrices | {name: np.zeros((*shape[:3], 1), np.float32) for name in ("lse", "delta")}
 
 
+def filled(case: Case, arch: Arch) -> Tensors:
+    """At full size, with every input random. A backward pass's `out` and `lse` are left to a forward pass."""
+    if isinstance(case, Decoding):
+        tensors = full_size(case, arch)
+        v = tensors["v"] if case.latent else normal(case.cache(arch), *tensors["k"].shape, seed=2)
+        return tensors | {"v": v, "out": poisoned(bf16, *tensors["out"].shape)}
+    dtype, shape = case.dtype or half_for(arch), (1, case.heads, case.length, case.head_dim)
+    names = ("q", "k", "v", "d_out") if isinstance(case, Training) else ("q", "k", "v")
+    return {name: normal(dtype, *shape, seed=seed) for seed, name in enumerate(names)}
+
+
 def small(case: Case, arch: Arch) -> Tensors:
     if isinstance(case, Decoding):
         sizes: Tensors = {
@@ -65,16 +77,37 @@ def small(case: Case, arch: Arch) -> Tensors:
     return {"q": q, "k": k, "v": v, "d_out": d_out, "delta": np.full_like(saved["lse"], np.nan), **saved, **results}
 
 
-def require_right(who: str, case: Case, tensors: Tensors) -> None:
-    q, k, v, out = (tensors[name] for name in ("q", "k", "v", "out"))
+def results_of(case: Case) -> tuple[str, ...]:
+    return ("dq", "dk", "dv") if isinstance(case, Training) else ("out",)
+
+
+def check(case: Case, tensors: Tensors) -> Check:
+    q, k, v = (tensors[name] for name in "qkv")
     if isinstance(case, Training):
         gradients, limit = attention_backward(tensors["d_out"], q, k, v, **causal_of(case)), GRADIENT_LIMITS
-        misses = [gradient_error(tensors[name], gradients, name) for name in ("dq", "dk", "dv")]
+        misses = [gradient_error(tensors[name], gradients, name) for name in results_of(case)]
     elif isinstance(case, Prefill):
-        misses, limit = [row_error(out, reference.attention(q, k, v, **causal_of(case)))], LIMITS
+        misses, limit = [row_error(tensors["out"], reference.attention(q, k, v, **causal_of(case)))], LIMITS
     else:
-        inputs = {name: value for name, value in tensors.items() if name != "out"}
+        out, inputs = tensors["out"], {name: value for name, value in tensors.items() if name != "out"}
         misses, limit = [row_error(out, PagedCase(inputs, out).reference())], LIMITS
-    for miss in misses:
-        if not miss.error <= limit[q.dtype.name]:
-            raise ValueError(f"{who} gives wrong results for {case}: {miss}")
+    return Check(str(case), max(misses, key=lambda miss: miss.error), limit[q.dtype.name])
+
+
+def spot_check(case: Case, tensors: Tensors) -> Check:
+    """For the full size: the last head, or a decode's last sequence, must be right, and all the rest finite."""
+    if isinstance(case, Decoding):
+        last = {name: tensors[name][-1:] for name in ("q", "out", "block_table", "seqused_k")}
+        found = check(case, tensors | last | {"cu_seqlens_q": tensors["cu_seqlens_q"][:2]})
+    else:
+        found = check(case, {name: tensor[-1:, -1:] for name, tensor in tensors.items()})
+    for name in results_of(case):
+        if not (finite := np.isfinite(tensors[name])).all():
+            index = tuple(map(int, np.unravel_index(finite.argmin(), finite.shape)))
+            return replace(found, miss=Miss(np.inf, index, float(tensors[name][index]), np.nan))
+    return found
+
+
+def require_right(who: str, case: Case, tensors: Tensors) -> None:
+    if not (found := check(case, tensors)).passed:
+        raise ValueError(f"{who} gives wrong results for {found.detail}")

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .common import AsJson, new_app, print_json, print_lines, print_table
+from .common import AsJson, new_app, print_json, print_lines, print_table, require_apart
 
 if TYPE_CHECKING:
+    from ..bench.report.records import Report
+    from ..bench.validate import Summary
     from ..hardware.arch import Arch
 
 app = new_app()
@@ -77,6 +79,9 @@ def model(archs: Archs = None, sweep: Sweep = False, as_json: AsJson = False) ->
 
 @app.command()
 def validate(
+    reports: Annotated[
+        list[Path] | None, typer.Argument(help="Files of `gfxforge report`, in place of the published times.")
+    ] = None,
     archs: Archs = None,
     only: Annotated[str, typer.Option(help="Only the rows with this in their kernel or case, such as backward.")] = "",
     every: Annotated[int, typer.Option(min=1, help="Only one in so many of each kernel's rows.")] = 1,
@@ -90,6 +95,11 @@ def validate(
     from ..hardware.cards import cards
     from ..toolchain.storage import write_atomically
 
+    if reports:
+        if (every, jobs) != (1, 1):
+            raise ValueError("--every and --jobs are for the published times; a report has only a few rows")
+        _validate_reports(reports, _architectures(archs) if archs else None, only, chart, as_json)
+        return
     asked = [card for card in cards().values() if not archs or card.arch in _architectures(archs)]
     unvalidated = [card.name for card in asked if not card.validated]
     positions = bench.chosen(asked, only, every) if len(unvalidated) < len(asked) else []
@@ -104,6 +114,70 @@ def validate(
     if as_json:
         print_json({"summaries": summaries, "unvalidated": unvalidated, "rows": rows})
         return
+    _print_summaries(summaries)
+    if unvalidated:
+        print_lines(f"With no published time to reproduce, these are unvalidated: {', '.join(unvalidated)}.")
+
+
+def _validate_reports(
+    paths: list[Path], archs: "list[Arch] | None", only: str, chart: Path | None, as_json: bool
+) -> None:
+    from ..bench.chart import drawn
+    from ..bench.report.evidence import evidence_of, why_no_evidence
+    from ..bench.report.records import read_report
+    from ..bench.validate import summaries
+    from ..toolchain.storage import write_atomically
+    from .report import print_summary
+
+    if chart:
+        require_apart(chart, *paths)
+    reports: list[tuple[Path, Report]] = []
+    for path in paths:
+        if (report := read_report(path)) in (earlier for _, earlier in reports):
+            raise ValueError(f"{path} repeats an earlier report, which would count twice")
+        reports.append((path, report))
+    if archs:
+        reports = [(path, each) for path, each in reports if each.gpu and each.gpu.arch in map(str, archs)]
+        if not reports:
+            raise ValueError(f"no report is for {', '.join(map(str, archs))}")
+    found = [(path, report, evidence_of(report, only)) for path, report in reports]
+    if only and not any(any(evidence) for *_, evidence in found):
+        raise ValueError(f"no timed case of those reports has {only!r} in its name")
+    rows = [row for *_, evidence in found for row in evidence.rows]
+    totals = summaries(rows)
+    if chart:
+        write_atomically(chart, drawn(rows))
+    if as_json:
+        files = [
+            {
+                "file": str(path),
+                "state": report.state,
+                "no_evidence": why_no_evidence(report.gpu),
+                "bad_objects": report.bad_objects(),
+                "not_counted": evidence.not_counted,
+            }
+            for path, report, evidence in found
+        ]
+        print_json({"summaries": totals, "reports": files, "rows": rows})
+        return
+    for path, report, (own, not_counted) in found:
+        print_lines(f"{path}:")
+        print_summary(report)
+        if why := why_no_evidence(report.gpu):
+            print_lines(f"This is no evidence of AMD times: {why}.", "")
+            continue
+        cells = [
+            (row["case"], f"{row['error']:+.1%}", f"{row['spread']:.1%}", row["prediction"], row["model"])
+            for row in own
+        ]
+        print_table(
+            [("Case", "Error", "Spread of repeats", "Prediction", "Simulated for"), *cells] if own else [], "  "
+        )
+        print_lines(*(f"  Not counted: {name}, since {why}" for name, why in not_counted.items()), "")
+    _print_summaries(totals)
+
+
+def _print_summaries(summaries: "list[Summary]") -> None:
     for fitted, title in ((False, "Kept out of the fit"), (True, "In the fit")):
         if part := [each for each in summaries if each["fitted"] == fitted]:
             print_lines(f"{title}. Each error is the simulated time over the measured one, less one.")
@@ -121,8 +195,6 @@ def validate(
             )
             print_table([("Card", "Kernel", "Rows", "Stand-ins", "Median", "90th percentile", "Bias"), *cells], "  ")
             print_lines("")
-    if unvalidated:
-        print_lines(f"With no published time to reproduce, these are unvalidated: {', '.join(unvalidated)}.")
 
 
 @app.command("device")

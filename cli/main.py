@@ -35,6 +35,7 @@ COMMANDS = {
     "ptx-record": "Record PTX's outputs on an NVIDIA GPU",
     "conformance": "Compare gfxforge inside Transformers with its own eager attention",
     "bench": "Run a benchmark",
+    "report": "Verify and time everything on your card, and write a file to send us",
 }
 
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports SIGINT and SIGPIPE
@@ -51,7 +52,7 @@ class _LazyGroup(TyperGroup):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print_lines(f"gfxforge {_version()}")
+        print_lines(f"gfxforge {installed_version()}")
         raise typer.Exit
 
 
@@ -129,7 +130,7 @@ def _drop_unwritable_output() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _version() -> str:
+def installed_version() -> str:
     from importlib import metadata
 
     try:

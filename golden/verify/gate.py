@@ -51,7 +51,7 @@ class Verdict:
     limit: float | None = None
     detail: str = ""
     coverage: float | None = None  # the share of its instructions that ran; only the emulator can tell
-    fault: str | None = None  # the kind of `Fault` that stopped it
+    fault: str | None = None  # the kind of `Fault` that stopped it, or "driver" for an error of HIP or CUDA
 
     def held_to(self, min_coverage: float) -> "Verdict":
         if self.status != "passed" or self.coverage is None or self.coverage >= min_coverage:
@@ -85,7 +85,7 @@ def judge(name: str, check: Checker, hsaco: bytes, device: Device) -> Verdict:
         with machine.coverage(hsaco) if machine else nullcontext() as coverage:
             result = check(hsaco, device)
     except (Fault, DriverError) as fault:
-        return Verdict(name, "failed", detail=str(fault), fault=getattr(fault, "kind", None))
+        return Verdict(name, "failed", detail=str(fault), fault=getattr(fault, "kind", "driver"))
     error, limit, share = float(result.error), float(result.limit), coverage.share if coverage else None
     if result.passed:
         return Verdict(name, "passed", error, limit, coverage=share)

@@ -1,0 +1,38 @@
+"""Takes what could identify a person or a machine out of a message. It would rather remove too much."""
+
+import getpass
+import os
+import platform
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from .records import MAX_DETAIL
+
+_SHORTEST_VALUE = 4  # of a variable; shorter ones are flags and counts
+_PATTERNS = {
+    # A path may hold spaces and quotes, so nothing but the line's end surely ends it.
+    "<path>": r"\S*[/\\]\S.*",
+    "<address>": r"\S+@\S+|\b\d{1,3}(?:\.\d{1,3}){3}\b|\b(?:[0-9a-f]{0,4}:){2,}[0-9a-f]{2,4}\b",
+    # UUIDs, serial numbers and pointers. The digits of a sized name, such as d576v512, follow an underscore.
+    "<id>": r"(?<![\w.-])(?:(?=(?:[a-z-]*\d){5})[a-z0-9-]{8,}|(?:GPU-)?[0-9a-f][0-9a-f-]{15,})",
+}
+
+
+def scrubbed(text: str) -> str:
+    """One line, short enough for a report."""
+    lines = text[: 16 * MAX_DETAIL].encode(errors="replace").decode()
+    for label, pattern in _PATTERNS.items():
+        lines = re.sub(pattern, label, lines, flags=re.IGNORECASE)
+    words = "|".join(re.escape(word) for word in sorted(_private_words(), key=len, reverse=True))
+    lines = re.sub(rf"(?<![^\W_])(?:{words})(?![^\W_])", "<private>", lines, flags=re.IGNORECASE)
+    return " ".join(lines.split())[:MAX_DETAIL]
+
+
+def _private_words() -> set[str]:
+    host = platform.node()
+    words = {host, host.partition(".")[0], *(each for each in os.environ.values() if len(each) >= _SHORTEST_VALUE)}
+    for name in (getpass.getuser, lambda: Path.home().name):
+        with suppress(KeyError, OSError, ImportError, RuntimeError):  # a container's user may have neither
+            words.add(name())
+    return {word for word in words if word.strip()}
