@@ -7,15 +7,16 @@ from typing import Annotated
 
 import typer
 
-from ..hardware.arch import Arch
-from ..hardware.detect.gpus import Gpu, table_row
-from ..hardware.detect.machine import Machine, survey
+from ..hardware.detect.gpus import Gpu
 from ..hardware.detect.rocm_environment import setting
 from ..planner import ResolutionError, TrainingConfig, resolve
 from ..planner.diagnosis import Problem, diagnose
 from ..planner.param_count import parse_params
 from ..planner.programs import Program, installed_programs
 from ..planner.resolution import format_gib
+from ..runtime.gpu.hip_query import HipReport
+from ..runtime.survey import Machine, survey
+from ..toolchain import host
 from .common import AsJson, new_app, print_json, print_lines, print_table
 from .plan import print_plan
 
@@ -48,6 +49,8 @@ def doctor(
         print_json(
             {
                 "format_version": REPORT_VERSION,
+                "system": machine.system or host.NAME,
+                "hip": machine.hip and {name: value for name, value in asdict(machine.hip).items() if name != "gpus"},
                 "devices": [_device_fields(gpu) for gpu in machine.gpus],
                 "selected": selected
                 and _device_fields(selected) | {"kernels": _kernels(selected), "ready": _is_ready(selected)},
@@ -73,18 +76,13 @@ def doctor(
         raise typer.Exit(1)
 
 
-def _loadable_arch(gpu: Gpu) -> Arch | None:
-    """HIP loads only objects of the architecture that it reports, whatever the chip is."""
-    return table_row(gpu.hip_arch)
-
-
 def _release(gpu: Gpu) -> str | None:
-    arch = _loadable_arch(gpu)
+    arch = gpu.loaded_arch
     return f"release_{arch}.zip" if arch else None
 
 
 def _kernels(gpu: Gpu) -> list[str]:
-    if (arch := _loadable_arch(gpu)) is None:
+    if (arch := gpu.loaded_arch) is None:
         return []
     from ..kernels.catalogue import release_names
     from ..kernels.texture import TEXTURE_NAMES
@@ -94,7 +92,7 @@ def _kernels(gpu: Gpu) -> list[str]:
 
 def _is_ready(gpu: Gpu) -> bool:
     """Whether the wheel or an installed release holds all those kernels."""
-    if (arch := _loadable_arch(gpu)) is None:
+    if (arch := gpu.loaded_arch) is None:
         return False
     from ..runtime.objects.compatibility import incompatibility
     from ..runtime.objects.installed import installed_releases
@@ -108,7 +106,8 @@ def _device_fields(gpu: Gpu) -> dict[str, object]:
 
 
 def _print_gpus(machine: Machine) -> None:
-    print_lines("GPUs" if machine.gpus else "GPUs: none found")
+    title = f"GPUs under {machine.system}" if machine.system else "GPUs"
+    print_lines(title if machine.gpus else f"{title}: none found")
     print_table([_gpu_row(gpu, gpu is machine.selected) for gpu in machine.gpus], indent="  ")
 
 
@@ -118,6 +117,8 @@ def _gpu_row(gpu: Gpu, selected: bool) -> tuple[str, ...]:
         notes.append("unknown chip")
     if gpu.override:
         notes.append(f"HIP reports {gpu.hip_arch or 'nothing'} under {setting(gpu.override)}")
+    if gpu.memory_pool:
+        notes.append("GTT, which is the host's own RAM" if gpu.memory_pool == "GTT" else "the carve-out")
     if gpu.hidden_by:
         notes.append(f"hidden by {gpu.hidden_by}")
     return (
@@ -137,8 +138,8 @@ def _print_selected(machine: Machine) -> None:
         return
     print_lines("", f"Selected: {gpu}")
     if machine.selector:
-        print_lines(f"  To make every program use it: export {machine.selector}")
-    if arch := _loadable_arch(gpu):
+        print_lines(f"  To make every program use it: {host.variable_command(machine.selector)}")
+    if arch := gpu.loaded_arch:
         state = "which is installed" if _is_ready(gpu) else "for `gfxforge install`; the wheel has it too"
         print_lines(f"  Release: {_release(gpu)}, {state}. Other kernels compile on first use.")
         print_lines(f"  Its kernels, which use {arch.atom}:")
@@ -167,12 +168,19 @@ def _print_capabilities(machine: Machine) -> None:
             ("bf16", "yes" if caps.supports_bf16 else "no"),
             ("flash_attention_2", "yes" if caps.has_flash_attention else "no"),
             ("determinism", caps.determinism),
+            *([("HIP", _hip_row(machine.hip))] if machine.hip else []),
             ("torch", build),
             ("helpers", ", ".join(helpers) or "none"),
         ],
         indent="  ",
     )
     print_lines("")
+
+
+def _hip_row(hip: HipReport) -> str:
+    if not hip.found:
+        return f"not found; it comes with {host.HIP_SOURCES}"
+    return ", ".join(filter(None, (hip.version, hip.library, hip.error and "not working")))
 
 
 def _print_programs(programs: list[Program]) -> None:

@@ -7,13 +7,13 @@ from typing import Annotated
 import typer
 
 from ..hardware import Capabilities, capabilities_of
-from ..hardware.detect.machine import survey
 from ..hardware.detect.software import IMPORTED_HELPERS
 from ..planner import ResolutionError, TrainingConfig, TrainingPlan, resolve
 from ..planner.diagnosis import diagnose
 from ..planner.param_count import format_params, parse_params
 from ..planner.plan import BACK_END_MODULE, GFXFORGE, IMPORT_LOSS, SET_LOSS
 from ..planner.resolution import format_gib
+from ..runtime.survey import survey
 from .common import AsJson, new_app, print_json, print_lines, print_table
 
 app = new_app()

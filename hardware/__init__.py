@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ..planner import ResolutionError, TrainingConfig, TrainingPlan, check_refusals, resolve
+    from ..runtime.survey import probe
     from .detect.capabilities import Backend, Capabilities, Determinism, capabilities_of
-    from .detect.machine import probe
 
 __all__ = [
     "Backend",
@@ -22,8 +22,8 @@ __all__ = [
 ]
 
 # Loaded on first use, because every compiler process imports this package for the architecture table alone.
-# The planner's names were released from here.
-_MODULES = (".detect.capabilities", ".detect.machine", "..planner")
+# The planner's names and `probe`, which may have to ask HIP, were released from here.
+_MODULES = (".detect.capabilities", "..runtime.survey", "..planner")
 
 
 def __getattr__(name: str) -> object:

@@ -4,10 +4,8 @@ They change what torch says, not what it can do: no tensor can be put on the pre
 """
 
 import importlib
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -116,5 +114,5 @@ def _pretend(
     with ExitStack() as patches:
         for target, value in attributes.items():
             patches.enter_context(patch(target, value, create=True))  # older versions lack some of them
-        patches.enter_context(patch.object(kfd, "SYSFS", Path(os.devnull)))  # hides the machine's real AMD GPUs
+        patches.enter_context(patch.object(kfd, "SYSFS", kfd.HIDDEN))
         yield

@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..hardware.arch import ARCHITECTURES
-from ..hardware.detect import kfd
+from ..hardware.detect import apu, kfd
 from ..hardware.detect.capabilities import Backend
 from ..hardware.detect.gpus import Gpu, can_open, merit, table_row
-from ..hardware.detect.machine import Machine
+from ..hardware.detect.overrides import OverrideError, arch_to_load, stand_in
 from ..hardware.detect.rocm_environment import OVERRIDE, ROCR_MASK, hip_mask_variable, override_value, setting
 from ..hardware.detect.software import TorchReport
+from ..runtime.survey import Machine
+from ..toolchain.host import HIP_SOURCES
+from .resolution import format_gib
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class Problem:
 def diagnose(machine: Machine) -> list[Problem]:
     """From the bottom of the stack up, because a fault there often causes the later ones."""
     below_torch = [*_driver(machine), *_access(machine), *_visibility(machine), *_overrides(machine)]
-    problems = below_torch + list(_unknown_chips(machine))
+    below_torch += _hip(machine, explained=bool(below_torch))
+    problems = [*below_torch, *_unknown_chips(machine), *_apu_memory(machine)]
     if torch := machine.software.torch:
         problems += _torch(machine, torch, explained=bool(below_torch))
     elif nvidia := kfd.pci_gpus(machine.sysfs, kfd.NVIDIA_VENDOR):
@@ -52,6 +56,8 @@ def _visible_amd_gpus(machine: Machine) -> list[Gpu]:
 
 
 def _driver(machine: Machine) -> Iterator[Problem]:
+    if machine.system:
+        return
     if not os.path.isdir(machine.sysfs):  # noqa: PTH112 (Path.is_dir raises when access is denied)
         yield Problem(
             "no-sysfs",
@@ -65,6 +71,55 @@ def _driver(machine: Machine) -> Iterator[Problem]:
             "Run `sudo modprobe amdgpu` and read `sudo dmesg | grep -iE 'amdgpu|kfd'`; a new chip may need a newer "
             "kernel. Start a container with `--device /dev/kfd --device /dev/dri`",
         )
+
+
+def _hip(machine: Machine, explained: bool) -> Iterator[Problem]:
+    hip, selected = machine.hip, machine.selected
+    if hip is None or (selected and not selected.is_amd):
+        return
+    if machine.system == "WSL" and not hip.gpus:
+        outcome = f"HIP failed: {hip.error}" if hip.error else "it sees none"
+        yield Problem(
+            "wsl-no-gpu",
+            f"This is WSL, where only HIP can list AMD GPUs, and {outcome}",
+            "Install AMD's Adrenalin driver in Windows and ROCm's build for WSL in here; the usual ROCm needs "
+            "/dev/kfd, which WSL lacks. If ROCm for WSL does not serve your card, run gfxforge in Windows itself",
+        )
+    elif not hip.found and selected:  # on Windows, a machine with no HIP has no AMD driver
+        yield Problem(
+            "no-hip",
+            f"No kernel can run on {selected} without HIP",
+            f"Install {HIP_SOURCES}, or name the library in GFXFORGE_HIP_LIBRARY",
+        )
+    elif hip.found and hip.error:
+        yield Problem(
+            "hip-broken",
+            f"{hip.library or 'HIP'} failed while it was asked about GPUs: {hip.error}",
+            f"{'Fix the problems above. If it still fails, i' if explained else 'I'}nstall another HIP runtime, or "
+            "name one in GFXFORGE_HIP_LIBRARY",
+        )
+    elif hip.found and not hip.gpus and not explained and (machine.system or (selected and selected.loaded_arch)):
+        yield Problem(
+            "hip-sees-no-gpu",
+            f"{hip.library} finds no GPU",
+            f"Name a HIP runtime that supports {selected or 'your card'} in GFXFORGE_HIP_LIBRARY; for Vega and RDNA1 "
+            f"that may be HIP 5. Check that {hip_mask_variable()} does not hide the card",
+        )
+
+
+def _apu_memory(machine: Machine) -> Iterator[Problem]:
+    gpu = machine.selected
+    if gpu is None or not gpu.memory_bytes or (gpu.other_pool_bytes or 0) < 2 * gpu.memory_bytes:
+        return
+    is_gtt = gpu.memory_pool == "GTT"
+    version = apu.FIRST_LINUX_WITH_A_CHOICE if is_gtt else apu.FIRST_LINUX_WITH_GTT
+    yield Problem(
+        "apu-memory",
+        f"This Linux lets HIP allocate only {gpu}'s {gpu.memory_pool} of {format_gib(gpu.memory_bytes)}, and not its "
+        f"{'carve-out' if is_gtt else 'GTT'} of {format_gib(gpu.other_pool_bytes or 0)}",
+        f"Use Linux {version[0]}.{version[1]} or later, or {'shrink' if is_gtt else 'enlarge'} the carve-out in the "
+        "firmware's settings (UMA frame buffer size)",
+    )
 
 
 def _access(machine: Machine) -> Iterator[Problem]:
@@ -112,7 +167,7 @@ def _visibility(machine: Machine) -> Iterator[Problem]:
     cause = "; ".join(f"{gpu} is hidden by {gpu.hidden_by}" for gpu in hidden)
     if len(masks) == 2:
         cause += f". {masks[0]} filters first, and {masks[1]} counts from 0 among the GPUs that are left"
-    if best.node is None:
+    if best.node is None and best.render_node:
         fix = f"Start the container with `--device {best.render_node}`"
     elif not masks:
         fix = "Install a build of torch whose ROCm supports that chip"
@@ -137,33 +192,38 @@ def _overrides(machine: Machine) -> Iterator[Problem]:
                 f"Correct it, or unset {gpu.override}",
             )
     for gpu in _visible_amd_gpus(machine):
-        if gpu.override and gpu.hip_arch and gpu.arch and gpu.hip_arch != gpu.arch:
+        if gpu.override and gpu.hip_arch and gpu.hip_arch != gpu.arch:
             yield from _override(machine, gpu, setting(gpu.override))
 
 
 def _override(machine: Machine, gpu: Gpu, override: str) -> Iterator[Problem]:
     chip, reported = table_row(gpu.arch), table_row(gpu.hip_arch)
-    effect = f"{override} makes HIP load {gpu.hip_arch} code on {gpu.arch}"
+    effect = f"{override} makes HIP load {gpu.hip_arch} code on {gpu.arch or gpu.name}"
     fix = f"Unset {gpu.override}"
     if sibling := _sibling_in_torch(gpu, machine.software.torch):
         fix = f"Set {gpu.override}={override_value(sibling)}, since this torch has {sibling} code and none for the chip"
     if gpu.override == OVERRIDE and (meant := _meant_for(machine, gpu)):
         fix = f"Unset {OVERRIDE} and set {OVERRIDE}_{meant.node}={os.environ[OVERRIDE]}, which affects only {meant}"
 
+    try:
+        ours = f"gfxforge loads {arch_to_load(gpu.arch, str(gpu.hip_arch))} objects, which are safe there"
+    except OverrideError as refusal:
+        code = "override-crosses-families" if chip and reported else "override-unknown"
+        yield Problem(code, f"{effect}. gfxforge refuses this GPU, since {refusal}", fix)
+        return
     if chip and reported and chip.family != reported.family:
         yield Problem(
             "override-crosses-families",
-            f"{effect}, which crosses families ({reported.family} on {chip.family}): expect hangs or wrong numbers",
+            f"{effect}, which crosses families ({reported.family} on {chip.family}): expect hangs or wrong numbers "
+            f"from other programs. {ours}",
             fix,
         )
     elif chip and reported and chip.vgpr_file < reported.vgpr_file:
         yield Problem(
             "override-more-registers",
-            f"{effect}, which has fewer registers: a large workgroup that fills {reported}'s cannot start",
-            f"Unset {gpu.override} wherever your programs have {chip} code, as gfxforge does",
+            f"{effect}, which has fewer registers: a large workgroup that fills {reported}'s cannot start. {ours}",
+            f"Unset {gpu.override} wherever your programs have {chip} code",
         )
-    elif chip and not reported:
-        yield Problem("override-unknown", f"{effect}, and {gpu.hip_arch} is an unknown architecture", fix)
 
 
 def _meant_for(machine: Machine, victim: Gpu) -> Gpu | None:
@@ -180,7 +240,7 @@ def _family(arch: str | None) -> str | None:
 
 def _unknown_chips(machine: Machine) -> Iterator[Problem]:
     for gpu in _visible_amd_gpus(machine):
-        if gpu.known or (gpu.integrated and gpu is not machine.selected):
+        if gpu.known or (gpu.override and gpu.hip_arch != gpu.arch) or (gpu.integrated and gpu is not machine.selected):
             continue
         if gpu.arch is None:
             yield Problem(
@@ -189,12 +249,11 @@ def _unknown_chips(machine: Machine) -> Iterator[Problem]:
                 "Use a newer Linux kernel, whose KFD topology has gfx_target_version",
             )
         else:
-            override = f". HIP will load {gpu.hip_arch} code, which may not run" if gpu.hip_arch != gpu.arch else ""
-            yield Problem(
-                "unknown-chip",
-                f"{gpu.arch} is an unknown chip: gfxforge has no kernels for it and assumes no bf16{override}",
-                "Use a GPU that `gfxforge list` names, or the emulator (device 'emulator:gfx1100')",
-            )
+            fix = "Use a GPU that `gfxforge list` names, or the emulator (device 'emulator:gfx1100')"
+            if (twin := stand_in(gpu.arch)) and not machine.system:
+                fix = f"Set {OVERRIDE}={override_value(twin)}, since the code of {twin} is right for this chip"
+            cause = f"{gpu.arch} is an unknown chip: gfxforge has no kernels for it and assumes no bf16"
+            yield Problem("unknown-chip", cause, fix)
 
 
 def _torch(machine: Machine, torch: TorchReport, explained: bool) -> Iterator[Problem]:
@@ -264,9 +323,11 @@ def _has_code(torch: TorchReport, amd_arch: str | None, sm: tuple[int, int] | No
 def _generic_name(arch: str) -> str | None:
     """LLVM's generic target whose code runs on that chip."""
     names = {
+        "gcn5.0": "gfx9-generic",
         "gcn5": "gfx9-generic",
         "cdna3": "gfx9-4-generic",
         "cdna4": "gfx9-4-generic",
+        "rdna1": "gfx10-1-generic",
         "rdna2": "gfx10-3-generic",
         "rdna3": "gfx11-generic",
         "rdna3.5": "gfx11-generic",
@@ -281,5 +342,6 @@ def _sibling_in_torch(gpu: Gpu, torch: TorchReport | None) -> str | None:
     if torch is None or chip is None or _has_code(torch, chip.name):
         return None
     siblings = [ARCHITECTURES[name] for name in torch.built_for if _family(name) == chip.family]
+    siblings = [sibling for sibling in siblings if sibling.capabilities <= chip.capabilities]  # gfx1010 has no dot2
     safest = min(siblings, key=lambda sibling: sibling.vgpr_file > chip.vgpr_file, default=None)
     return safest.name if safest else None

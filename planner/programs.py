@@ -2,13 +2,13 @@
 
 import os
 import re
-import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 from ..integrations import comfyui, vllm
+from ..toolchain.host import COPY_COMMAND, command_line
 
 _ENABLE = "import gfxforge.ops; gfxforge.ops.enable()"
 # The distribution, the program's name, the oldest version that we serve, and what to type.
@@ -37,7 +37,8 @@ def installed_programs() -> list[Program]:
     for package, name, oldest, usage in _PACKAGES:
         if version := _version(package):
             is_served = _numbers(version) >= _numbers(oldest)
-            programs.append(Program(name, version, usage if is_served else f"pip install '{package}>={oldest}'"))
+            upgrade = command_line("pip", "install", f"{package}>={oldest}")
+            programs.append(Program(name, version, usage if is_served else upgrade))
     return programs + _comfyui()
 
 
@@ -58,7 +59,7 @@ def _comfyui() -> list[Program]:
 
 
 def _copy_node(folder: Path) -> str:
-    return shlex.join(["cp", str(comfyui.NODE), f"{folder}/"])
+    return command_line(COPY_COMMAND, str(comfyui.NODE), f"{folder}{os.sep}")
 
 
 def _version(package: str) -> str | None:

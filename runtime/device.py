@@ -27,6 +27,10 @@ class DeviceUnavailableError(ValueError):
     """The named device is not on this machine, or cannot be opened."""
 
 
+class UnsupportedError(ValueError):
+    """A sound object or image that this device's driver cannot take as it is set up."""
+
+
 @dataclass
 class _Placed:
     """Shared by all buffers or images of one array, so that repeated requests allocate nothing."""

@@ -58,13 +58,8 @@ def select_device(device: str | Device | None, *tensors: object) -> Device:
 
 @cache
 def _default_device() -> Device:
-    from ..hardware.gpus import best_hip_index
-
-    index = best_hip_index()
     try:
-        if index is None:
-            raise DeviceUnavailableError("no AMD GPU was found")
-        return open_device(f"hip:{index}")
+        return open_device(f"hip:{_best_index()}")
     except ValueError as error:
         warnings.warn(
             f"{error}; running on {_FALLBACK}, which is slow. Pass `device` or set GFXFORGE_DEVICE to choose.",
@@ -72,6 +67,16 @@ def _default_device() -> Device:
             stacklevel=4,
         )
         return open_device(_FALLBACK)
+
+
+def _best_index() -> int:
+    from ..hardware.detect import gpus, kfd
+    from .gpu.hip_query import ask_hip, only_hip_knows
+
+    hip = ask_hip() if only_hip_knows(kfd.DEV) else None
+    if (index := gpus.best_served_index(hip.gpus) if hip else gpus.best_hip_index()) is None:
+        raise DeviceUnavailableError("no AMD GPU was found" + (f" (HIP: {hip.error})" if hip and hip.error else ""))
+    return index
 
 
 def _parse(name: str) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """Locks and installs conda-forge environments.
 
-A lock has one `subdir/file sha256` line for each package. This file needs only the standard library and py-rattler,
+A lock has one `subdir/file sha256` line for each package. This file needs only host.py and py-rattler,
 so that it also runs on its own, before anything else is installed:
 
     conda.py lock LOCK SPEC...
@@ -13,20 +13,24 @@ import hashlib
 import json
 import math
 import os
-import platform
 import re
+import runpy
 import shutil
 import subprocess
 import sys
-from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
+if TYPE_CHECKING or __package__:
+    from . import host
+else:
+    host = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("host.py"))))
+
 _CHANNEL = "conda-forge"
-_OLDEST_GLIBC = "2.28"
-_OLDEST_HOST = {"__glibc": _OLDEST_GLIBC, "__linux": "4.18", "__unix": "0"}
+_OLDEST_HOST = {"__glibc": host.OLDEST_GLIBC, "__linux": "4.18", "__unix": "0"}
 _LOCK_LINE = re.compile(r"(([\w-]+)/([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2))\s+([0-9a-fA-F]{64})")
 # Marker files. The first means that we may replace the folder, and the second that the installation is complete.
 _STARTED, _FINISHED = ".install-started", ".install-finished"
@@ -85,17 +89,8 @@ def is_intact(lock: Path, prefix: Path) -> bool:
 
 
 def require_supported_platform() -> None:
-    system, machine = platform.system(), platform.machine()
-    if (system, machine) != ("Linux", "x86_64"):
-        raise InstallError(f"gfxforge's tools are locked for Linux on x86-64, and this is {system} on {machine}")
-    libc, version = platform.libc_ver()
-    if libc != "glibc" or _numbers(version) < _numbers(_OLDEST_GLIBC):
-        found = f"{libc} {version}" if libc else "another C library"
-        raise InstallError(f"gfxforge's tools need glibc {_OLDEST_GLIBC} or later, and this Linux has {found}")
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
+    if cause := host.unsupported_by_tools():
+        raise InstallError(cause)
 
 
 def install(lock: Path, prefix: Path, package_cache: Path | None = None) -> None:
@@ -108,7 +103,7 @@ def install(lock: Path, prefix: Path, package_cache: Path | None = None) -> None
     if is_intact(lock, prefix):
         return
     prefix.parent.mkdir(parents=True, exist_ok=True)
-    with _exclusive(prefix.with_name(prefix.name + ".lock")) as held:
+    with host.inherited_lock(prefix.with_name(prefix.name + ".lock")) as held:
         if is_intact(lock, prefix):
             return
         # Packages embed their prefix, so they cannot be unpacked elsewhere and renamed into place.
@@ -119,15 +114,6 @@ def install(lock: Path, prefix: Path, package_cache: Path | None = None) -> None
         except BaseException:
             shutil.rmtree(prefix, ignore_errors=True)
             raise
-
-
-@contextmanager
-def _exclusive(path: Path) -> Iterator[int]:
-    import fcntl  # absent on the platforms that `install` refuses by name
-
-    with path.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield file.fileno()
 
 
 def _start_afresh(prefix: Path) -> None:
@@ -250,13 +236,13 @@ async def _unpack(lock: Path, prefix: Path, package_cache: Path) -> None:
 async def _solve(lock: Path, specs: Sequence[str]) -> None:
     import rattler
 
-    host = [
+    oldest = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in _OLDEST_HOST.items()
     ]
     # Nothing reports an index's progress, so its limit is for the whole request.
     gateway = rattler.Gateway(client=rattler.Client(timeout=math.ceil(5 * _timeout())))
-    records = await rattler.solve([_channel()], specs, gateway, ["linux-64", "noarch"], virtual_packages=host)
+    records = await rattler.solve([_channel()], specs, gateway, ["linux-64", "noarch"], virtual_packages=oldest)
     lines = sorted(f"{record.subdir}/{record.file_name} {(record.sha256 or b'').hex()}\n" for record in records)
     lock.write_text("".join(lines), encoding="utf-8")
 

@@ -11,6 +11,7 @@ MACHINES = {
     0x48: "gfx1200", 0x4E: "gfx1201", 0x49: "gfx1250", 0x5A: "gfx1251",
 }
 # fmt: on
+_FLAGS_AT = 48  # e_flags, in the header
 _FEATURE_SHIFTS = {"sramecc": 10, "xnack": 8}
 _REQUIRED = {2: "-", 3: "+"}  # 0 means that the chip lacks the feature, and 1 that either setting will do
 
@@ -21,3 +22,13 @@ def target_of(flags: int) -> str:
         raise ValueError(f"its metadata names no target, and its header names the unknown chip {machine:#x}")
     settings = {feature: _REQUIRED.get(flags >> shift & 3) for feature, shift in _FEATURE_SHIFTS.items()}
     return MACHINES[machine] + "".join(f":{feature}{sign}" for feature, sign in settings.items() if sign)
+
+
+def relabelled(hsaco: bytes, target: str) -> bytes:
+    """The same code, under the name that a runtime has for a GPU: `gfx900:xnack-`. Its requirements stay."""
+    name, *features = target.split(":")
+    old = int.from_bytes(hsaco[_FLAGS_AT : _FLAGS_AT + 4], "little")
+    flags = next(machine for machine, each in MACHINES.items() if each == name)
+    for shift in (_FEATURE_SHIFTS[feature[:-1]] for feature in features):
+        flags |= (old >> shift & 3 or 1) << shift
+    return hsaco[:_FLAGS_AT] + flags.to_bytes(4, "little") + hsaco[_FLAGS_AT + 4 :]

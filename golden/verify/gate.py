@@ -10,6 +10,7 @@ from ...compiler.targets.hazards import find_hazards, has_hazards
 from ...emulator import Fault
 from ...kernels.spec import Spec
 from ...runtime import Device, open_device
+from ...runtime.device import UnsupportedError
 from ...runtime.emulated import EmulatorDevice
 from ...runtime.gpu.driver import DriverError
 from ...runtime.objects.manifest import Entry, Verification
@@ -84,6 +85,8 @@ def judge(name: str, check: Checker, hsaco: bytes, device: Device) -> Verdict:
     try:
         with machine.coverage(hsaco) if machine else nullcontext() as coverage:
             result = check(hsaco, device)
+    except UnsupportedError as error:
+        return Verdict(name, "intact", detail=f"not run: {error}")
     except (Fault, DriverError) as fault:
         return Verdict(name, "failed", detail=str(fault), fault=getattr(fault, "kind", "driver"))
     error, limit, share = float(result.error), float(result.limit), coverage.share if coverage else None

@@ -6,19 +6,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..arch import ARCHITECTURES, Arch
-from . import kfd
+from ..products import arch_of_product
+from . import apu, kfd
+from .overrides import OverrideError, arch_to_load
 from .rocm_environment import (
+    CUDA_MASK,
     HIP_MASK,
     ROCR_MASK,
     apply_mask,
     hip_mask_variable,
     overridden_arch,
+    override_naming,
     override_variable,
     setting,
 )
 
 # Not in the architecture table, but common beside a card that is.
-_OLDER_APUS = ("gfx902", "gfx909", "gfx90c")
+_OLDER_APUS = ("gfx902", "gfx909")
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Gpu:
     node: int | None = None  # in the compute driver's topology
     override: str | None = None  # the name of the HSA_OVERRIDE_GFX_VERSION variable that applies
     render_node: str | None = None
+    memory_pool: apu.Pool | None = None  # where an APU's `memory_bytes` are
+    other_pool_bytes: int | None = None  # of its other pool, which HIP cannot allocate from
 
     @property
     def is_amd(self) -> bool:
@@ -48,6 +54,14 @@ class Gpu:
     def known(self) -> bool:
         """False for an AMD chip that the architecture table lacks."""
         return self.arch in ARCHITECTURES or not self.is_amd
+
+    @property
+    def loaded_arch(self) -> Arch | None:
+        """Whose objects the runtime gives it. None if it refuses this GPU."""
+        try:
+            return arch_to_load(self.arch, self.hip_arch or "")
+        except OverrideError:
+            return None
 
     def __str__(self) -> str:
         return self.name if self.arch and self.arch in self.name else f"{self.name} ({self.arch or 'unknown chip'})"
@@ -66,7 +80,7 @@ def can_open(device_file: Path) -> bool:
     return os.access(device_file, os.R_OK | os.W_OK)
 
 
-def amd_gpus(sysfs: Path, dev: Path) -> list[Gpu]:
+def amd_gpus(sysfs: Path, dev: Path, host: apu.Host = apu.Host()) -> list[Gpu]:  # noqa: B008
     """Every AMD GPU in the driver's order, hidden ones included."""
     # A container sees the host's whole topology, but ROCm numbers only the GPUs whose render nodes it was given.
     has_driver = os.path.lexists(dev / "kfd")
@@ -76,11 +90,11 @@ def amd_gpus(sysfs: Path, dev: Path) -> list[Gpu]:
     for node in kfd.read_nodes(sysfs):
         render_node = dev / f"dri/renderD{node.render_minor}" if node.render_minor else None
         if node.is_gpu and has_driver and render_node and not os.path.lexists(render_node):
-            gpus.append(replace(_describe(node, None, render_node), hidden_by=f"the absence of {render_node}"))
+            gpus.append(replace(_describe(node, None, render_node, host), hidden_by=f"the absence of {render_node}"))
             continue
         if node.is_gpu:
             uuids[len(gpus)] = node.uuid
-            gpus.append(_describe(node, number, render_node))
+            gpus.append(_describe(node, number, render_node, host))
         number += 1
 
     def left_by(variable: str, positions: list[int]) -> list[int]:
@@ -97,9 +111,9 @@ def amd_gpus(sysfs: Path, dev: Path) -> list[Gpu]:
     return gpus
 
 
-def _describe(node: kfd.KfdNode, number: int | None, render_node: Path | None) -> Gpu:
+def _describe(node: kfd.KfdNode, number: int | None, render_node: Path | None, host: apu.Host) -> Gpu:
     override = None if number is None else override_variable(number)
-    return Gpu(
+    gpu = Gpu(
         name=node.product_name or f"AMD {node.arch or 'GPU'}",
         arch=node.arch,
         hip_arch=overridden_arch(os.environ[override]) if override else node.arch,
@@ -111,6 +125,26 @@ def _describe(node: kfd.KfdNode, number: int | None, render_node: Path | None) -
         override=override,
         render_node=str(render_node) if render_node else None,
     )
+    if gpu.integrated and (reach := apu.reach(node, host)):
+        pool, total, free, other = reach
+        return replace(gpu, memory_pool=pool, memory_bytes=total, free_bytes=free, other_pool_bytes=other)
+    return gpu
+
+
+def chip_behind(reported: str, card: str, pci_address: tuple[int, int, int]) -> tuple[str | None, str | None]:
+    """For a GPU as HIP describes it: its chip, if that can be found out, and the variable that renames it, if any."""
+    if (variable := override_naming(reported)) is None:
+        return reported, None
+    nodes = [node for node in kfd.read_nodes(kfd.SYSFS) if node.is_gpu]
+    chips = {node.arch for node in [node for node in nodes if node.pci_address == pci_address] or nodes}
+    return (chips.pop() if len(chips) == 1 else None) or arch_of_product(card), variable
+
+
+def selector_of(gpu: Gpu) -> str:
+    """For a GPU that torch or HIP listed: its entry in the mask that numbered it."""
+    mask = os.environ.get(hip_mask_variable() if gpu.is_amd else CUDA_MASK)
+    entry = dict(enumerate(mask.split(",") if mask else ())).get(gpu.index or 0, str(gpu.index))
+    return f"{HIP_MASK if gpu.is_amd else CUDA_MASK}={entry.strip()}"
 
 
 def merit(gpu: Gpu) -> tuple[bool, bool, int, int]:
@@ -125,9 +159,16 @@ def best_gpu(gpus: Iterable[Gpu]) -> Gpu | None:
     return max(visible, key=lambda gpu: (merit(gpu), -(gpu.index or 0)), default=None)
 
 
-def best_hip_index() -> int | None:
-    """The N of `hip:N` for the best AMD GPU that our kernels can run on, if there is one."""
-    if not can_open(kfd.DEV / "kfd"):
-        return None
-    best = best_gpu(gpu for gpu in amd_gpus(kfd.SYSFS, kfd.DEV) if gpu.hip_arch in ARCHITECTURES)
+def best_served_index(gpus: Iterable[Gpu]) -> int | None:
+    """The N of `hip:N` for the best GPU that our kernels can run on.
+
+    Failing that, one that only an override keeps them from, so that opening it says why.
+    """
+    gpus = list(gpus)
+    best = best_gpu(gpu for gpu in gpus if gpu.loaded_arch) or best_gpu(gpu for gpu in gpus if gpu.override)
     return best.index if best else None
+
+
+def best_hip_index() -> int | None:
+    """That of the GPUs that KFD lists."""
+    return best_served_index(amd_gpus(kfd.SYSFS, kfd.DEV)) if can_open(kfd.DEV / "kfd") else None

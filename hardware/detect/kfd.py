@@ -1,10 +1,12 @@
 """What Linux says about GPUs in sysfs. A file that is missing or garbled gives no value, never an error."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 SYSFS = Path("/sys")
 DEV = Path("/dev")
+HIDDEN = Path(os.devnull)  # as SYSFS, it hides the machine's real AMD GPUs, on any system
 
 AMD_VENDOR = 0x1002
 NVIDIA_VENDOR = 0x10DE
@@ -20,8 +22,12 @@ class KfdNode:
     arch: str | None
     product_name: str | None
     compute_units: int | None
-    memory_bytes: int | None
-    used_bytes: int | None
+    memory_bytes: int | None  # as KFD gives it to HIP
+    vram_bytes: int | None  # an APU's carve-out
+    used_bytes: int | None  # of that
+    gtt_bytes: int | None
+    gtt_used_bytes: int | None
+    pci_address: tuple[int, int, int] | None  # domain, bus and device
     uuid: str | None
     render_minor: int | None
 
@@ -41,6 +47,16 @@ def read_nodes(sysfs: Path) -> list[KfdNode]:
     ]
 
 
+def is_wsl(dev: Path) -> bool:
+    """WSL reaches the GPUs through Windows' driver, and has no KFD."""
+    return os.path.lexists(dev / "dxg") and not os.path.lexists(dev / "kfd")
+
+
+def has_own_amdgpu(sysfs: Path) -> bool:
+    """False for AMD's DKMS module, which is newer than the Linux that it runs in. Only that one has a version."""
+    return not read_text(sysfs / "module/amdgpu/version")
+
+
 def pci_gpus(sysfs: Path, vendor: int) -> list[str]:
     """The bus addresses of that vendor's GPUs, which are listed even when no driver is loaded."""
     return sorted(
@@ -56,6 +72,7 @@ def _node(sysfs: Path, folder: Path, properties: dict[str, int]) -> KfdNode:
     simds, simds_per_cu = properties.get("simd_count", 0), properties.get("simd_per_cu")
     unique_id = properties.get("unique_id")
     render_minor = properties.get("drm_render_minor") or None
+    location = properties.get("location_id")
     card = sysfs / f"class/drm/renderD{render_minor}/device"
     return KfdNode(
         is_gpu=simds > 0,
@@ -64,7 +81,11 @@ def _node(sysfs: Path, folder: Path, properties: dict[str, int]) -> KfdNode:
         product_name=read_text(card / "product_name") or None,
         compute_units=simds // simds_per_cu if simds_per_cu else None,
         memory_bytes=_properties(folder / "mem_banks/0/properties").get("size_in_bytes") or None,
+        vram_bytes=_number(read_text(card / "mem_info_vram_total")),
         used_bytes=_number(read_text(card / "mem_info_vram_used")),
+        gtt_bytes=_number(read_text(card / "mem_info_gtt_total")),
+        gtt_used_bytes=_number(read_text(card / "mem_info_gtt_used")),
+        pci_address=(properties.get("domain", 0), location >> 8 & 0xFF, location >> 3 & 0x1F) if location else None,
         uuid=f"GPU-{unique_id:016x}" if unique_id else None,
         render_minor=render_minor,
     )

@@ -49,6 +49,12 @@ def override_variable(node: int) -> str | None:
     return next((name for name in (f"{OVERRIDE}_{node}", OVERRIDE) if name in os.environ), None)
 
 
+def override_naming(arch: str) -> str | None:
+    """A variable that is set to that architecture, for any node."""
+    names = sorted(name for name in os.environ if re.fullmatch(rf"{OVERRIDE}(_[0-9]+)?", name))
+    return next((name for name in names if overridden_arch(os.environ[name]) == arch), None)
+
+
 def overridden_arch(value: str) -> str | None:
     """`10.3.0` gives `gfx1030`. None for a value that ROCm rejects."""
     match = re.fullmatch(r"\s*([0-9]{1,3})\.([0-9]{1,3})\.([0-9]{1,3})", value)

@@ -4,16 +4,13 @@ import contextlib
 import importlib
 import importlib.metadata
 import importlib.util
-import os
-import pickle
-import signal
-import subprocess
 import sys
 from dataclasses import dataclass, replace
 from types import ModuleType
 
 from ..arch import bare_name
 from .capabilities import Backend, Helper
+from .child import NoAnswerError, ask_child
 from .gpus import Gpu, best_gpu, is_integrated
 
 TORCH_TIMEOUT_S = 120
@@ -45,33 +42,10 @@ def inspect_software() -> Software:
     if "torch" in sys.modules or not is_installed("torch"):
         return _inspect_here()
     try:
-        child = subprocess.run(
-            [sys.executable, "-P", "-c", f"import {__name__} as software; software._answer_parent()"],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=TORCH_TIMEOUT_S,
-        )
-    except subprocess.TimeoutExpired:
-        error = f"it gave no answer in {TORCH_TIMEOUT_S} s"
+        return ask_child(_inspect_here, TORCH_TIMEOUT_S)
     except OSError as failure:
-        error = _summary(failure)
-    else:
-        if child.returncode == 0 and child.stdout:
-            software: Software = pickle.loads(child.stdout)
-            return software
-        status = signal.strsignal(-child.returncode) if child.returncode < 0 else f"exit status {child.returncode}"
-        last_line = child.stderr.decode(errors="replace").strip().splitlines()[-1:]
-        error = ": ".join([f"it ended its process ({status})", *last_line])
+        error = str(failure) if isinstance(failure, NoAnswerError) else _summary(failure)
     return Software(TorchReport(version=_version("torch"), error=error), _helpers(_LISTED_HELPERS))
-
-
-def _answer_parent() -> None:
-    # Native libraries print to file descriptor 1, so the answer needs one of its own.
-    with os.fdopen(os.dup(1), "wb") as answer:
-        os.dup2(2, 1)
-        pickle.dump(_inspect_here(), answer)
-    os._exit(0)  # torch's teardown is slow
 
 
 def _inspect_here() -> Software:

@@ -1,6 +1,6 @@
 """The C functions, structures and constants that HIP and CUDA's driver share. Tests compare them with the headers."""
 
-from ctypes import POINTER, Structure, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import CDLL, POINTER, Structure, c_char_p, c_float, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
 SUCCESS = 0
@@ -88,6 +88,8 @@ FUNCTIONS = {
     "error_name": Function("hipDrvGetErrorName", "cuGetErrorName", (c_int, POINTER(c_char_p))),
     "error_text": Function("hipDrvGetErrorString", "cuGetErrorString", (c_int, POINTER(c_char_p))),
     "clear_error": Function("hipGetLastError", None, ()),
+    "version": Function("hipRuntimeGetVersion", None, (_Int,)),
+    "memory_info": Function("hipMemGetInfo", None, (_Size, _Size)),
     "init": Function(None, "cuInit", (c_uint,)),
     "device_count": Function("hipGetDeviceCount", "cuDeviceGetCount", (_Int,)),
     "device_properties": Function("hipGetDevicePropertiesR0600", None, (c_void_p, c_int)),
@@ -126,3 +128,14 @@ FUNCTIONS = {
     "create_surface": Function("hipCreateSurfaceObject", "cuSurfObjectCreate", (_AddressOut, _Resource)),
     "destroy_surface": Function("hipDestroySurfaceObject", "cuSurfObjectDestroy", (_Address,)),
 }
+# No launch needs these, so they are looked up when they are first called.
+QUERIES = ("error_name", "error_text", "version", "memory_info")
+HIP_5_ERROR_DESCRIPTIONS = ("hipGetErrorName", "hipGetErrorString")  # each takes a status and returns a string
+
+
+def exports(library: CDLL, symbol: str) -> bool:
+    try:
+        library[symbol]
+    except AttributeError:
+        return False
+    return True

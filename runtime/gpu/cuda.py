@@ -8,6 +8,7 @@ from functools import cache
 from ...hardware.arch import nvidia_arch
 from ...toolchain.host import CUDA_LIBRARY
 from ..device import Kernel, Module
+from . import abi
 from .device import GpuDevice
 from .driver import Context, Dialect, Driver, DriverError
 from .kernel import GpuKernel, Signature
@@ -33,6 +34,7 @@ CUDA = Dialect(
     current_type=ctypes.c_void_p,
     get_current="get_context",
     set_current="set_context",
+    memory_type_host=abi.MEMORY_TYPE_HOST,
     memory_type_array=MEMORYTYPE_ARRAY,
     texture_array_flags=ARRAY3D_TEXTURE_GATHER,
     surface_array_flags=ARRAY3D_SURFACE_LDST,

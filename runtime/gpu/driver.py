@@ -2,9 +2,9 @@
 
 import ctypes
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ...toolchain.host import on_fork
@@ -29,9 +29,11 @@ class Dialect:
     current_type: type[ctypes.c_int] | type[ctypes.c_void_p]  # a thread's GPU is an index in HIP, a context in CUDA
     get_current: str
     set_current: str
+    memory_type_host: int
     memory_type_array: int
     texture_array_flags: int
     surface_array_flags: int
+    older_names: Mapping[str, str] = field(default_factory=dict, compare=False)  # for symbols that a library lacks
 
 
 class Driver:
@@ -45,22 +47,32 @@ class Driver:
         self._symbols = {
             key: symbol for key, function in abi.FUNCTIONS.items() if (symbol := getattr(function, dialect.name))
         }
-        self._functions = {key: self.untyped(key) for key in self._symbols}
-        for key, function in self._functions.items():
+        self._functions: dict[str, Any] = {}
+        for key in self._symbols:
+            if key not in abi.QUERIES:
+                self._typed(key)
+
+    def _typed(self, key: str) -> Any:
+        if (function := self._functions.get(key)) is None:
+            function = self.untyped(key)
             function.argtypes = abi.FUNCTIONS[key].parameters
+            self._functions[key] = function
+        return function
 
     def untyped(self, key: str) -> Any:
         """The bare function, which is a microsecond quicker: it takes only ctypes values and ints below 2³¹."""
-        try:
-            return self._library[self._symbols[key]]
-        except AttributeError:
-            lacking = self._symbols[key]
-            raise DriverError(f"the library lacks {lacking}; {self.dialect.oldest} or later is needed") from None
+        return self.symbol(self._symbols[key])
+
+    def symbol(self, name: str) -> Any:
+        for each in (name, self.dialect.older_names.get(name, name)):
+            if abi.exports(self._library, each):
+                return self._library[each]
+        raise DriverError(f"the library lacks {each}; {self.dialect.oldest} or later is needed")
 
     def call(self, key: str, *args: object) -> None:
         if self.is_inherited:
             raise self.fork_error()
-        if status := self._functions[key](*args):
+        if status := self._typed(key)(*args):
             raise self.error(key, status)
 
     def get(self, key: str, *args: object) -> Any:
@@ -70,12 +82,15 @@ class Driver:
         return result.value
 
     def error(self, key: str, status: int) -> DriverError:
-        name, text = ctypes.c_char_p(), ctypes.c_char_p()
-        known = self._functions["error_name"](status, name) == self._functions["error_text"](status, text) == 0
+        cause = self.describe(status)
         if clear := self._functions.get("clear_error"):
             clear()  # otherwise torch would report the error as its own
-        cause = f"{(name.value or b'').decode()} ({(text.value or b'').decode()})" if known else f"status {status}"
         return DriverError(f"{self._symbols[key]} failed with {cause}", status)
+
+    def describe(self, status: int) -> str:
+        name, text = ctypes.c_char_p(), ctypes.c_char_p()
+        known = self._typed("error_name")(status, name) == self._typed("error_text")(status, text) == 0
+        return f"{(name.value or b'').decode()} ({(text.value or b'').decode()})" if known else f"status {status}"
 
     def fork_error(self) -> DeviceUnavailableError:
         return DeviceUnavailableError(

@@ -1,57 +1,75 @@
-"""AMD GPUs, through libamdhip64."""
+"""AMD GPUs, through HIP."""
 
-import ctypes
-import importlib.util
-import os
-from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 
-from ...hardware.arch import get_arch
-from ...toolchain import host
+from ...hardware.arch import bare_name, get_arch
+from ...hardware.detect.gpus import chip_behind
+from ...hardware.detect.overrides import OverrideError, arch_to_load
+from ...hardware.detect.rocm_environment import setting
 from ...toolchain.code_object import CodeObject
-from ..device import DeviceUnavailableError, Kernel, Module
+from ...toolchain.elf_flags import relabelled
+from ..arrays import Array
+from ..device import DeviceUnavailableError, Kernel, Module, UnsupportedError
 from .device import GpuDevice
-from .driver import Context, Dialect, Driver
+from .driver import Context
+from .hip_library import HipDriver, candidates, load_library
 from .kernel import GpuKernel, Signature
 
-HIP = Dialect(
-    name="hip",
-    oldest="ROCm 6.0",
-    current_type=ctypes.c_int,
-    get_current="get_device",
-    set_current="set_device",
-    memory_type_array=10,
-    # Any HIP array serves for gathers and as a surface, and some releases refuse the flags that CUDA needs.
-    texture_array_flags=0,
-    surface_array_flags=0,
-)
-# The layout of hipDeviceProp_tR0600, which is fixed by the version in its name.
-PROPERTIES_BYTES = 1472
-ARCH_NAME_OFFSET = 1160
+_FIRST_HIP_FOR_HIDDEN_ARGUMENTS = (5, 3)  # version 5's. ROCclr corrected the grid that they give after 5.2 branched
 
 
 class HipDevice(GpuDevice):
-    def __init__(self, driver: Driver, index: int) -> None:
+    """`arch` is that of the objects that it takes, and `target` is what HIP calls the GPU."""
+
+    def __init__(self, driver: HipDriver, index: int) -> None:
         driver.require_device(index)
-        properties = ctypes.create_string_buffer(PROPERTIES_BYTES)
-        driver.call("device_properties", properties, index)
-        # With HSA_OVERRIDE_GFX_VERSION this is not the chip's own name, but it is what HIP will load.
-        self.target = properties.raw[ARCH_NAME_OFFSET:].partition(b"\0")[0].decode()
-        super().__init__(Context(driver, index), index, get_arch(self.target))
+        self._driver = driver
+        properties = driver.properties(index)
+        self.target = properties.target
+        reported = bare_name(self.target)
+        chip, self._override = chip_behind(reported, properties.name, properties.pci_address)
+        try:
+            arch = arch_to_load(chip, reported) if self._override else get_arch(reported)
+        except OverrideError as error:
+            raise DeviceUnavailableError(f"{self._renaming()}, and {error}; unset it for this program") from None
+        super().__init__(Context(driver, index), index, arch)
+
+    def _renaming(self) -> str:
+        return f"{setting(str(self._override))} makes HIP call this GPU {bare_name(self.target)}"
 
     def _load(self, image: bytes) -> Module:
         code = CodeObject.parse(image)
-        if code.arch != self.arch.name or not set(code.target.split(":")) <= set(self.target.split(":")):
-            raise ValueError(f"the object is for {code.target}, and {self} is {self.target}")
-        return _HipModule(self, code)
+        reported, *features = self.target.split(":")
+        is_renamed = self.arch.name != reported
+        if code.arch != self.arch.name or not set(code.target.split(":")[1:]) <= set(features):
+            remark = f", although {self._renaming()}" if is_renamed else ""
+            ours = ":".join([self.arch.name, *features])
+            raise ValueError(f"the object is for {code.target}, and {self} is {ours}{remark}")
+        if self._driver.is_hip_5:
+            self._require_of_hip_5(code)
+        return _HipModule(self, code, relabelled(code.data, self.target) if is_renamed else code.data)
+
+    def _require_of_hip_5(self, code: CodeObject) -> None:
+        if code.version > 5:
+            raise UnsupportedError(
+                f"HIP 5 cannot load code object version {code.version}; compile it with -mcode-object-version=5"
+            )
+        has_hidden = any(kernel.args != kernel.explicit_args for kernel in code.kernels.values())
+        if code.version == 5 and has_hidden and self._driver.version() < _FIRST_HIP_FOR_HIDDEN_ARGUMENTS:
+            raise UnsupportedError("the object has hidden arguments, for which ROCm 5.3 or later is needed")
+
+    def _texels(self, array: object) -> Array:
+        if self.arch.isa == "gfx10" and self.arch.family != get_arch(self.target).family:
+            raise UnsupportedError(f"{self._renaming()}, so it would describe images in another layout than the chip's")
+        return super()._texels(array)
 
 
 class _HipModule(Module):
-    def __init__(self, device: HipDevice, code: CodeObject) -> None:
+    def __init__(self, device: HipDevice, code: CodeObject, image: bytes) -> None:
         self._device = device
         self._code = code
-        self._handle = device.context.driver.get("load_module", code.data)
+        self._image = image  # HIP keeps reading it
+        self._handle = device.context.driver.get("load_module", image)
 
     def kernel(self, name: str) -> Kernel:
         device, info = self._device, self._code.kernel(name)
@@ -71,39 +89,7 @@ def open_hip(index: int) -> HipDevice:
 
 
 @cache
-def _driver() -> Driver:
-    driver = Driver(load_library(), HIP)
+def _driver() -> HipDriver:
+    driver = HipDriver(load_library(candidates()))
     driver.get("device_count")  # unlike hipInit, this fails clearly when there is no GPU
     return driver
-
-
-def load_library() -> ctypes.CDLL:
-    """Prefers torch's copy of HIP, because two copies in one process do not share memory or streams."""
-    if chosen := host.loaded_library(host.HIP_LIBRARY) or os.environ.get("GFXFORGE_HIP_LIBRARY"):
-        return ctypes.CDLL(chosen)
-    failures = []
-    for path in _installed_copies():
-        try:
-            return ctypes.CDLL(str(path))
-        except OSError as error:
-            failures.append(str(error))
-    for name in (host.HIP_LIBRARY, *host.VERSIONED_HIP_LIBRARIES):
-        try:
-            return ctypes.CDLL(name)
-        except OSError:
-            continue
-    cause = failures[0] if failures else f"{host.HIP_LIBRARY} was not found"
-    raise DeviceUnavailableError(
-        f"{cause}; install a ROCm build of torch or HIP's runtime package, or name the library in GFXFORGE_HIP_LIBRARY"
-    )
-
-
-def _installed_copies() -> Iterator[Path]:
-    """The copies that a later `import torch` would load, then ROCm's own."""
-    roots: list[str] = []
-    for package in ("torch", "_rocm_sdk_core"):
-        if spec := importlib.util.find_spec(package):
-            roots += spec.submodule_search_locations or ()
-    for root in (*roots, os.environ.get("ROCM_PATH"), host.DEFAULT_ROCM_PATH):
-        if root and (path := host.find_library(root, host.HIP_LIBRARY)):
-            yield path

@@ -75,7 +75,7 @@ class ImageMirror(Mirror):
 
     def _copy(self, host_side: str, address: int, array_side: str, stream: int) -> None:
         sides = {
-            f"{host_side}MemoryType": abi.MEMORY_TYPE_HOST,
+            f"{host_side}MemoryType": self.driver.dialect.memory_type_host,
             f"{host_side}Host": address,
             f"{host_side}Pitch": self._row_bytes,
             f"{array_side}MemoryType": self.driver.dialect.memory_type_array,

@@ -1,14 +1,19 @@
 """Machines that are not there: a sysfs tree, device files, and what their torch would say."""
 
+import shutil
+
 from gfxforge.hardware.detect import kfd
-from gfxforge.hardware.detect import machine as machine_module
 from gfxforge.hardware.detect.capabilities import GIB, Backend
 from gfxforge.hardware.detect.gpus import Gpu
 from gfxforge.hardware.detect.software import Software, TorchReport
 from gfxforge.planner.diagnosis import diagnose
+from gfxforge.runtime import survey as machine_module
+from gfxforge.runtime.gpu.hip_query import ask_hip
+from gfxforge.toolchain import host
 
 # Written out, not derived, so that they check the table and the decoder.
 KFD_VERSIONS = {
+    "gfx900": 90000, "gfx90c": 90012, "gfx1010": 100100, "gfx1011": 100101, "gfx1012": 100102,
     "gfx906": 90006, "gfx908": 90008, "gfx90a": 90010, "gfx942": 90402, "gfx950": 90500,
     "gfx1030": 100300, "gfx1031": 100301, "gfx1032": 100302, "gfx1033": 100303, "gfx1034": 100304,
     "gfx1035": 100305, "gfx1036": 100306, "gfx1100": 110000, "gfx1101": 110001, "gfx1102": 110002,
@@ -34,6 +39,24 @@ class FakeMachine:
         monkeypatch.setattr(kfd, "SYSFS", self.sysfs)
         monkeypatch.setattr(kfd, "DEV", self.dev)
         monkeypatch.setattr(machine_module, "inspect_software", lambda: self.software)
+        monkeypatch.setattr(machine_module, "ask_hip", lambda: None)
+
+    def install_hip(self, library):
+        self.monkeypatch.setattr(machine_module, "ask_hip", ask_hip)
+        self.set(GFXFORGE_HIP_LIBRARY=str(library))
+
+    def become_wsl(self):
+        shutil.rmtree(self.sysfs / "class")
+        (self.dev / "kfd").rename(self.dev / "dxg")
+
+    def add_apu(self, arch, *, carve_out, gtt, ram, available, linux=(6, 17), kfd_gives=None, used=0, gtt_used=0):
+        """Sizes are in GiB. `ram` is what Linux sees, which leaves out the carve-out."""
+        self.add_gpu(arch, gib=kfd_gives or carve_out)
+        sizes = {"vram_total": carve_out, "vram_used": used, "gtt_total": gtt, "gtt_used": gtt_used}
+        for name, gib in sizes.items():
+            write(max(self.sysfs.glob("class/drm/*")) / f"device/mem_info_{name}", f"{int(gib * GIB)}\n")
+        self.monkeypatch.setattr(host, "memory", lambda: host.Memory(ram * GIB, available * GIB))
+        self.monkeypatch.setattr(host, "linux_version", lambda: linux)
 
     def add_node(self, **properties):
         node = self.nodes / str(len(list(self.nodes.glob("*"))))

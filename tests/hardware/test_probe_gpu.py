@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from gfxforge.hardware import Backend, probe
-from gfxforge.hardware.detect.machine import survey
 from gfxforge.hardware.testing import force_cpu, force_rocm
 from gfxforge.planner.diagnosis import diagnose
+from gfxforge.runtime.survey import survey
 
 MIB = 2**20
 

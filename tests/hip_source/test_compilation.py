@@ -211,7 +211,7 @@ def test_utf_16_and_a_missing_file_are_named(tmp_path):
 
 def test_hiprtc_stays_out_of_this_process():
     compile_hip(FILL, "gfx942", defines=["VALUE"])
-    assert host.loaded_library("libhiprtc.so") is host.loaded_library("libamd_comgr.so") is None
+    assert not [path for path in host.loaded_libraries() if path.name.startswith(("libhiprtc", "libamd_comgr"))]
 
 
 def test_a_prefix_without_hiprtc_is_named(tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 # Released names that moved up the order. Each is imported on first use.
 UPWARD = {
     ("hardware", "planner"),
+    ("hardware", "runtime.survey"),
     ("ops.sdpa", "integrations.torch"),
     ("ops.transformers", "integrations.transformers"),
 }

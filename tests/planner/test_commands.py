@@ -3,6 +3,7 @@
 import ast
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -52,16 +53,24 @@ def test_texture_kernels_are_named_only_for_chips_with_images(machine, run):
     assert run("doctor", "--json")["selected"]["kernels"] == list(release_names(get_arch("gfx942")))
 
 
-@pytest.mark.parametrize(("value", "reported", "status"), [("10.3.0", "gfx1030", 0), ("11.0.0", "gfx1100", 1)])
-def test_under_an_override_the_zip_is_for_what_hip_reports(machine, run, value, reported, status):
-    machine.add_gpu("gfx1032")
+@pytest.mark.parametrize(
+    ("chip", "value", "reported", "release", "status"),
+    [
+        ("gfx1032", "10.3.0", "gfx1030", "release_gfx1030.zip", 0),
+        ("gfx90c", "9.0.0", "gfx900", "release_gfx900.zip", 0),
+        ("gfx1010", "10.3.0", "gfx1030", "release_gfx1010.zip", 1),
+        ("gfx1032", "11.0.0", "gfx1100", None, 1),
+    ],
+)
+def test_under_an_override_the_zip_is_one_that_is_safe(machine, run, chip, value, reported, release, status):
+    machine.add_gpu(chip)
     machine.set(HSA_OVERRIDE_GFX_VERSION=value)
     selected = run("doctor", "--json")["selected"]
-    assert (selected["arch"], selected["hip_arch"]) == ("gfx1032", reported)
+    assert (selected["arch"], selected["hip_arch"], selected["release"]) == (chip, reported, release)
     text = run("doctor", "--check", status=status)
     assert f"HIP reports {reported}" in text
-    assert f"release_{reported}.zip" in text
-    assert "release_gfx1032" not in text
+    assert re.findall(r"release_\w+\.zip", text) == ([release] if release else [])
+    assert ("gfxforge refuses this GPU" in text) == (release is None)
 
 
 def test_an_unknown_chip_gets_no_release(machine, run):

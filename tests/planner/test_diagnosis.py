@@ -38,7 +38,7 @@ def test_no_kfd_explains_why_torch_sees_nothing(machine):
 
 
 def test_wsl_needs_no_kfd(machine):
-    (machine.dev / "kfd").unlink()
+    machine.become_wsl()
     machine.install_torch(Backend.ROCM, built_for=["gfx1100"], sees=["gfx1100"])
     assert machine.problems() == {}
 
@@ -122,6 +122,9 @@ def test_a_rocm_torch_that_sees_nothing(machine):
         ("gfx1032", ["gfx906", "gfx1030", "gfx1100"], "10.3.0"),
         ("gfx1103", ["gfx1100", "gfx1102"], "11.0.2"),
         ("gfx1151", ["gfx1100"], None),
+        ("gfx90c", ["gfx900", "gfx906"], "9.0.0"),
+        ("gfx1012", ["gfx1010", "gfx1030"], "10.1.0"),
+        ("gfx1010", ["gfx1012", "gfx1030"], None),
         ("gfx906", ["gfx908", "gfx90a"], None),
     ],
 )
@@ -133,9 +136,10 @@ def test_torch_without_this_architecture(machine, arch, built_for, override):
     assert f"HSA_OVERRIDE_GFX_VERSION={override} " in problem.fix if override else "HSA_" not in problem.fix
 
 
-def test_generic_code_counts(machine):
-    machine.add_gpu("gfx1103")
-    machine.install_torch(Backend.ROCM, built_for=["gfx11-generic"], sees=["gfx1103"])
+@pytest.mark.parametrize(("arch", "generic"), [("gfx1103", "gfx11"), ("gfx90c", "gfx9"), ("gfx1012", "gfx10-1")])
+def test_generic_code_counts(machine, arch, generic):
+    machine.add_gpu(arch)
+    machine.install_torch(Backend.ROCM, built_for=[f"{generic}-generic"], sees=[arch])
     assert machine.problems() == {}
 
 
@@ -154,7 +158,9 @@ def test_cuda_compatibility(machine, sm, runs):
         ("gfx1151", "11.0.0", "gfx1100", "override-crosses-families"),
         ("gfx908", "9.0.10", "gfx90a", "override-crosses-families"),
         ("gfx1103", "11.0.0", "gfx1100", "override-more-registers"),
-        ("gfx1032", "10.1.0", "gfx1010", "override-unknown"),
+        ("gfx1010", "10.3.0", "gfx1030", "override-crosses-families"),
+        ("gfx90c", "9.0.0", "gfx900", None),
+        ("gfx1032", "8.0.3", "gfx803", "override-unknown"),
         ("gfx1032", "gfx1030", None, "override-malformed"),
         ("gfx1032", "10.3", None, "override-malformed"),
         ("gfx1032", "", None, "override-malformed"),
@@ -183,9 +189,7 @@ def test_an_override_that_was_meant_for_the_other_gpu(machine):
     assert "set HSA_OVERRIDE_GFX_VERSION_2=10.3.0" in only_problem(machine, "override-crosses-families").fix
 
 
-@pytest.mark.parametrize(
-    ("version", "arch"), [(100100, "gfx1010"), (110004, "gfx1104"), (130000, "gfx1300"), (0, None)]
-)
+@pytest.mark.parametrize(("version", "arch"), [(80003, "gfx803"), (110004, "gfx1104"), (130000, "gfx1300"), (0, None)])
 def test_an_unknown_chip_is_not_its_nearest_relative(machine, version, arch):
     machine.add_gpu(version)
     assert (probe().rocm_arch, probe().supports_bf16, best_hip_index()) == (arch, False, None)

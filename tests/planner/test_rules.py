@@ -16,7 +16,7 @@ from tests.hardware.machines import KFD_VERSIONS, write
 
 LORA, QLORA = TrainingConfig(), TrainingConfig(adapter="qlora")
 SMALL = 135_000_000
-FP16_CHIPS = ("gfx906", "gfx908", "gfx103")
+FP16_CHIPS = ("gfx900", "gfx90c", "gfx906", "gfx908", "gfx10")
 
 MACHINES = {
     **{
@@ -45,9 +45,8 @@ def probed(name):
         return probe()
 
 
-def test_the_matrix_has_the_23_architectures():
-    assert len(KFD_VERSIONS) == 23
-    assert set(KFD_VERSIONS) <= set(ARCHITECTURES)
+def test_the_matrix_has_every_architecture():
+    assert set(KFD_VERSIONS) == set(ARCHITECTURES)
 
 
 @pytest.mark.parametrize("flash_attn", [False, True])
@@ -148,8 +147,8 @@ def test_everything_is_restored_even_after_an_error(force):
 
 
 def test_a_pretended_machine_hides_real_amd_gpus(machine, monkeypatch):
-    from gfxforge.hardware.detect import machine as module
     from gfxforge.hardware.detect.software import inspect_software
+    from gfxforge.runtime import survey as module
 
     monkeypatch.setattr(module, "inspect_software", inspect_software)
     machine.add_gpu("gfx942")

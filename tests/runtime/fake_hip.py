@@ -10,30 +10,62 @@ import numpy as np
 from gfxforge.emulator import Machine
 from gfxforge.hardware.arch import get_arch
 from gfxforge.runtime.gpu import abi, hip
-from gfxforge.runtime.gpu.driver import Driver
+from gfxforge.runtime.gpu.hip_library import HipDriver
+from gfxforge.toolchain import elf_flags
 
-OUT_OF_MEMORY, INVALID_DEVICE, UNKNOWN = 2, 101, 999
+OUT_OF_MEMORY, INVALID_DEVICE, NO_BINARY, UNKNOWN = 2, 101, 209, 999
 _NAME, _TEXT = b"hipErrorPretend", b"pretended"
+# What 5.2.3 exports in place of the later symbols, or lacks.
+IN_HIP_5 = {
+    "hipGetDevicePropertiesR0600": "hipGetDeviceProperties",
+    "hipDrvGetErrorName": None,
+    "hipDrvGetErrorString": None,
+    "hipCreateSurfaceObject": "_Z22hipCreateSurfaceObjectPP13__hip_surfacePK15hipResourceDesc",
+    "hipDestroySurfaceObject": "_Z23hipDestroySurfaceObjectP13__hip_surface",
+}
+
+
+def symbols(version):
+    """By their keys in `abi.FUNCTIONS`."""
+    renamed = IN_HIP_5 if version < (6, 0) else {}
+    return {key: name for key, function in abi.FUNCTIONS.items() if (name := renamed.get(function.hip, function.hip))}
+
+
+def properties(version, target, name="Radeon", gib=16, bus=0, integrated=False):
+    """hipDeviceProp_t, as the headers of 5.2.3 and of 7.1 lay it out."""
+    fields = {"name": name.encode(), "memory": gib << 30, "cus": 32, "bus": bus, "target": target.encode()}
+    if version < (6, 0):
+        return struct.pack("<256sQ72xi28xi24x256si136x", *fields.values(), integrated)
+    name, memory, cus, bus, target = fields.values()
+    return struct.pack("<256s32xQ92xi4xi184xi572x256s56x", name, memory, cus, integrated, bus, target)
 
 
 class FakeHip:
-    """Each method is the function of that key in `abi.FUNCTIONS`. `failing[key]` is a status to return instead."""
+    """Each method is the function of that key in `abi.FUNCTIONS`. `failing[key]` is a status to return instead.
 
-    def __init__(self, targets=("gfx90a:sramecc+:xnack-", "gfx1100")):
-        self.targets = targets
-        self.machines = [Machine(get_arch(target)) for target in targets]
+    `chips` are what runs the code, if an override hides that behind the `targets`. `described` goes to `properties`.
+    """
+
+    def __init__(self, targets=("gfx90a:sramecc+:xnack-", "gfx1100"), release=(7, 1), chips=None, **described):
+        self.targets, self.release, self.described = targets, release, described
+        self.machines = [Machine(get_arch(chip)) for chip in chips or targets]
         self.calls, self.failing, self.surprises = [], {}, []
         self.memory, self.objects = {}, {}
         self.capturing = False
         self.thread = threading.local()
         self._ids = itertools.count(1 << 40)
-        self._callbacks = {f.hip: self._callback(key, f) for key, f in abi.FUNCTIONS.items() if f.hip}
+        self.callbacks = {name: self._callback(key, abi.FUNCTIONS[key]) for key, name in symbols(release).items()}
+        for name, text in zip(abi.HIP_5_ERROR_DESCRIPTIONS, (_NAME, _TEXT), strict=True):
+            address = ctypes.cast(text, ctypes.c_void_p).value
+            self.callbacks[name] = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(lambda _, address=address: address)
 
     def open(self, index):
-        return hip.HipDevice(Driver(self, hip.HIP), index)
+        return hip.HipDevice(HipDriver(self), index)
 
     def __getitem__(self, symbol):
-        return ctypes.CDLL(None)._FuncPtr(ctypes.cast(self._callbacks[symbol], ctypes.c_void_p).value)
+        if symbol not in self.callbacks:
+            raise AttributeError(symbol)
+        return ctypes.CDLL(None)._FuncPtr(ctypes.cast(self.callbacks[symbol], ctypes.c_void_p).value)
 
     def _callback(self, key, function):
         def call(*args):
@@ -79,8 +111,11 @@ class FakeHip:
         out[0] = len(self.targets)
 
     def device_properties(self, out, index):
-        name = self.targets[index].encode()
-        ctypes.memmove(out + hip.ARCH_NAME_OFFSET, name, len(name))
+        data = properties(self.release, self.targets[index], **self.described)
+        ctypes.memmove(out, data, len(data))
+
+    def version(self, out):
+        out[0] = self.release[0] * 10_000_000 + self.release[1] * 100_000
 
     def get_device(self, out):
         out[0] = self.current
@@ -97,7 +132,10 @@ class FakeHip:
     def load_module(self, out, image):
         sections_at, size, count = struct.unpack("<40xQ10xHH2x", ctypes.string_at(image, 64))
         code = ctypes.string_at(image, sections_at + size * count)
-        self._keep(out, (self.current, self.machines[self.current].load(code)))
+        # HIP goes by the ELF header. The emulator goes by the metadata, and so takes only the chip's own code.
+        if get_arch(elf_flags.target_of(int.from_bytes(code[48:52], "little"))) != get_arch(self.targets[self.current]):
+            return NO_BINARY
+        return self._keep(out, (self.current, self.machines[self.current].load(code)))
 
     def get_function(self, out, module, name):
         index, loaded = self.objects[module]
@@ -135,9 +173,10 @@ class FakeHip:
 
     def copy_2d(self, descriptor, stream):
         copy = descriptor.contents
-        inward = copy.srcMemoryType == abi.MEMORY_TYPE_HOST
+        host, on_gpu = (0, 2) if self.release < (6, 0) else (1, 10)  # hipMemoryType
+        inward = copy.srcMemoryType == host
         array = self.objects[copy.dstArray if inward else copy.srcArray]
-        assert copy.srcMemoryType + copy.dstMemoryType == abi.MEMORY_TYPE_HOST + hip.HIP.memory_type_array
+        assert {copy.srcMemoryType, copy.dstMemoryType} == {host, on_gpu}
         assert (copy.Height, copy.WidthInBytes) == (len(array), array[0].nbytes)
         assert (copy.srcPitch if inward else copy.dstPitch) == copy.WidthInBytes
         ends = (array.ctypes.data, copy.srcHost) if inward else (copy.dstHost, array.ctypes.data)

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from gfxforge.compiler.backend import compile_ir
 from gfxforge.emulator import Fault
 from gfxforge.emulator.launch import Launch
-from gfxforge.hardware import gpus
 from gfxforge.hardware.arch import get_arch
+from gfxforge.hardware.detect import gpus
 from gfxforge.runtime import DeviceUnavailableError, EmulatorFallbackWarning, open_device, select_device, selection
 from gfxforge.runtime.emulated import EmulatorDevice
 from gfxforge.runtime.gpu import abi, hip
@@ -22,6 +23,14 @@ from tests.emulator import assembled
 from tests.runtime.behaviour import STEP, DeviceBehaviour, GpuBehaviour
 from tests.runtime.fake_hip import OUT_OF_MEMORY, FakeHip
 from tests.runtime.programs import hsaco, kernel
+
+READS_ITS_GRID = """
+define amdgpu_kernel void @grid(ptr addrspace(1) %out) {
+  %hidden = call ptr addrspace(4) @llvm.amdgcn.implicitarg.ptr()
+  %groups = load i32, ptr addrspace(4) %hidden
+  store i32 %groups, ptr addrspace(1) %out
+  ret void
+}"""
 
 
 @pytest.fixture
@@ -172,6 +181,25 @@ class TestHip(GpuBehaviour):
         assert len(library.objects) == loaded
         destroyed = [key for key in library.calls if key.startswith("destroy")]
         assert destroyed == ["destroy_surface", "destroy_array", "destroy_texture", "destroy_array"]
+
+
+class TestHip5(TestHip):
+    """It has other symbols, another layout of a GPU's properties, and other numbers for the kinds of memory."""
+
+    @pytest.fixture
+    def library(self):
+        fake = FakeHip(release=(5, 2))
+        yield fake
+        gc.collect()
+        assert not fake.surprises
+
+    def test_hidden_arguments_need_5_3(self, library):
+        code = compile_ir(READS_ITS_GRID, get_arch("gfx1100")).binary
+        with pytest.raises(ValueError, match=r"hidden arguments, for which ROCm 5\.3 or later is needed"):
+            library.open(1).load(code)
+        library.release = (5, 3)
+        library.open(1).load(code)
+        assert library.calls.count("load_module") == 1
 
 
 class TestSelection:

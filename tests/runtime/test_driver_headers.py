@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gfxforge.runtime.gpu import abi, cuda, hip
+from gfxforge.runtime.gpu import abi, cuda, hip_library
 
 SCALARS = {"char": ctypes.c_char, "int": ctypes.c_int, "unsigned": ctypes.c_uint, "float": ctypes.c_float}
 SCALARS |= {"size_t": ctypes.c_size_t, "long": ctypes.c_uint64}
@@ -111,7 +111,8 @@ def test_structure(ours, names):
 
 def test_hips_own_structures():
     properties, resource = c_type("hip", "hipDeviceProp_t"), c_type("hip", "hipResourceDesc")
-    assert (ctypes.sizeof(properties), properties.gcnArchName.offset) == (hip.PROPERTIES_BYTES, hip.ARCH_NAME_OFFSET)
+    offsets = [getattr(properties, name).offset for name in hip_library.Layout._fields[1:]]
+    assert (ctypes.sizeof(properties), *offsets) == hip_library.LAYOUT
     assert resource.res.offset == abi.ResourceDescriptor.res.offset
     assert ctypes.sizeof(resource) <= ctypes.sizeof(abi.ResourceDescriptor)
 
@@ -128,7 +129,7 @@ def test_constants():
         "hipSuccess": abi.SUCCESS,
         "hipStreamCaptureModeRelaxed": abi.CAPTURE_MODE_RELAXED,
         "hipMemoryTypeHost": abi.MEMORY_TYPE_HOST,
-        "hipMemoryTypeArray": hip.HIP.memory_type_array,
+        "hipMemoryTypeArray": hip_library.HIP.memory_type_array,
         "hipResourceTypeArray": abi.RESOURCE_TYPE_ARRAY,
     }
     in_cuda = {f"CU_{name}": value for name, value in alike.items()} | {

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from gfxforge.toolchain import host
+
 OPEN = """
 from gfxforge.runtime import DeviceUnavailableError, open_device
 try:
@@ -47,4 +49,14 @@ def test_a_library_that_is_not_there_is_named(library):
 
 
 def test_a_library_without_our_functions_is_refused(library):
-    assert "ROCm 6.0 or later is needed" in run(OPEN, library, GFXFORGE_HIP_LIBRARY="libm.so.6")
+    assert "ROCm 5.2 or later is needed" in run(OPEN, library, GFXFORGE_HIP_LIBRARY="libm.so.6")
+
+
+def test_the_newest_of_an_installation_is_tried_first_and_a_distributions_hip_5_last(tmp_path, monkeypatch):
+    for name in ("libamdhip64.so.5", "libamdhip64.so.6.4.60401", "libamdhip64.a"):
+        (tmp_path / "lib").mkdir(exist_ok=True)
+        (tmp_path / "lib" / name).touch()
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    names = list(host.hip_libraries([]))
+    assert names[:2] == [f"{tmp_path}/lib/libamdhip64.so.6.4.60401", f"{tmp_path}/lib/libamdhip64.so.5"]
+    assert names[-1] == "libamdhip64.so.5"

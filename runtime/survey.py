@@ -1,18 +1,16 @@
-"""Describes the machine by combining sysfs with what torch reports."""
+"""Describes the machine by combining sysfs, or HIP where there is none, with what torch reports."""
 
-import os
 import platform
-import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from . import kfd
-from .capabilities import Backend, Capabilities, derive_capabilities
-from .gpus import Gpu, amd_gpus, best_gpu, is_integrated
-from .rocm_environment import CUDA_MASK, HIP_MASK, hip_mask_variable
-from .software import Software, TorchReport, inspect_software
-
-_MEMINFO = Path("/proc/meminfo")
+from ..hardware.detect import apu, kfd
+from ..hardware.detect.capabilities import Backend, Capabilities, derive_capabilities
+from ..hardware.detect.gpus import Gpu, amd_gpus, best_gpu, is_integrated, selector_of
+from ..hardware.detect.software import Software, TorchReport, inspect_software
+from ..toolchain import host
+from .gpu.hip_query import HipReport, ask_hip, only_hip_knows
 
 
 @dataclass(frozen=True)
@@ -22,6 +20,8 @@ class Machine:
     gpus: tuple[Gpu, ...]
     selected: Gpu | None
     software: Software
+    system: str | None = None  # WSL or Windows, where HIP lists the GPUs. Otherwise KFD does
+    hip: HipReport | None = None  # None if it was not asked
 
     @property
     def selector(self) -> str | None:
@@ -54,17 +54,29 @@ class Machine:
 
 def probe() -> Capabilities:
     """What the best device here can do. Asks torch if it is installed, and finds AMD GPUs without it too."""
-    return survey().capabilities
+    return survey(checking_hip=False).capabilities
 
 
-def survey(sysfs: Path | None = None, dev: Path | None = None) -> Machine:
-    """Everything about the machine. `sysfs` and `dev` stand for /sys and /dev."""
+def survey(sysfs: Path | None = None, dev: Path | None = None, *, checking_hip: bool = True) -> Machine:
+    """Everything about the machine. `sysfs` and `dev` stand for /sys and /dev.
+
+    With `checking_hip`, HIP is also asked where KFD lists a GPU, to see whether it works.
+    """
+    is_saved_tree = sysfs is not None
     sysfs, dev = sysfs or kfd.SYSFS, dev or kfd.DEV
     software = inspect_software()
-    in_sysfs = amd_gpus(sysfs, dev)
+    system = None if sysfs == kfd.HIDDEN else only_hip_knows(dev)
+    listed = [] if system else amd_gpus(sysfs, dev, apu.Host() if is_saved_tree else _apu_host(sysfs))
+    hip = ask_hip() if system or (checking_hip and listed and not is_saved_tree) else None
+    in_sysfs = list(hip.gpus) if hip and system else listed
     in_torch, others = _merge(software.torch or TorchReport(), in_sysfs)
     gpus = sorted(in_torch + others, key=lambda gpu: (gpu.node is None, gpu.node or 0))
-    return Machine(sysfs, dev, tuple(gpus), best_gpu(in_torch or others), software)
+    return Machine(sysfs, dev, tuple(gpus), best_gpu(in_torch or others), software, system, hip)
+
+
+def _apu_host(sysfs: Path) -> apu.Host:
+    total, available = host.memory() or (None, None)
+    return apu.Host(total, available, host.linux_version() if kfd.has_own_amdgpu(sysfs) else ())
 
 
 def _merge(torch: TorchReport, in_sysfs: list[Gpu]) -> tuple[list[Gpu], list[Gpu]]:
@@ -73,7 +85,8 @@ def _merge(torch: TorchReport, in_sysfs: list[Gpu]) -> tuple[list[Gpu], list[Gpu
     for gpu in torch.gpus:
         # Both are in HIP's order, but the runtime skips chips that it does not support.
         in_order = sorted(others, key=lambda other: (other.index is None, other.index or 0))
-        twins = (other for other in in_order if other.hip_arch == gpu.hip_arch and other.node is not None)
+        in_container = (other for other in in_order if other.node is not None or not other.render_node)
+        twins = (other for other in in_container if other.hip_arch == gpu.hip_arch)
         if gpu.is_amd and (twin := next(twins, None)):
             others.remove(twin)
             in_torch.append(
@@ -82,31 +95,31 @@ def _merge(torch: TorchReport, in_sysfs: list[Gpu]) -> tuple[list[Gpu], list[Gpu
                     name=gpu.name,
                     index=gpu.index,
                     hidden_by=None,
-                    selector=_selector(gpu),
+                    selector=selector_of(gpu),
                     integrated=twin.integrated or (gpu.integrated and not is_integrated(gpu.hip_arch)),
-                    memory_bytes=gpu.memory_bytes,
-                    free_bytes=twin.free_bytes if gpu.free_bytes is None else gpu.free_bytes,
+                    **_memory(gpu, twin),
                 )
             )
         else:
-            in_torch.append(replace(gpu, selector=_selector(gpu)))
+            in_torch.append(replace(gpu, selector=selector_of(gpu)))
     if torch.backend is Backend.ROCM and in_torch:
         others = [gpu if gpu.hidden_by else replace(gpu, index=None, hidden_by="the ROCm runtime") for gpu in others]
     return in_torch, others
 
 
-def _selector(gpu: Gpu) -> str:
-    """For one of torch's GPUs: its entry in the mask that numbered it."""
-    mask = os.environ.get(hip_mask_variable() if gpu.is_amd else CUDA_MASK)
-    entry = dict(enumerate(mask.split(",") if mask else ())).get(gpu.index or 0, str(gpu.index))
-    return f"{HIP_MASK if gpu.is_amd else CUDA_MASK}={entry.strip()}"
+def _memory(in_torch: Gpu, listed: Gpu) -> dict[str, Any]:
+    """HIP does not know how much of an APU's GTT the host itself is using."""
+    free = [gpu.free_bytes for gpu in (in_torch, listed) if gpu.free_bytes is not None]
+    if listed.memory_pool == "GTT" and in_torch.memory_bytes != listed.other_pool_bytes:
+        return {"free_bytes": min(free)}
+    if listed.memory_pool == "GTT":
+        return {}  # torch describes the carve-out
+    return {"memory_bytes": in_torch.memory_bytes, "free_bytes": next(iter(free), None)}
 
 
 def _host_memory(sysfs: Path) -> tuple[int | None, int | None]:
     """Total and available RAM, within a container's limit."""
-    kibibytes = dict(re.findall(r"^(\w+):\s+(\d+) kB", kfd.read_text(_MEMINFO), re.MULTILINE))
-    if not {"MemTotal", "MemAvailable"} <= kibibytes.keys():
+    if (memory := host.memory()) is None:
         return None, None
-    total, available = int(kibibytes["MemTotal"]) * 1024, int(kibibytes["MemAvailable"]) * 1024
     limit = kfd.read_text(sysfs / "fs/cgroup/memory.max")
-    return (min(total, int(limit)), min(available, int(limit))) if limit.isdecimal() else (total, available)
+    return (min(memory.total, int(limit)), min(memory.available, int(limit))) if limit.isdecimal() else memory
