@@ -156,9 +156,14 @@ def memory_bytes() -> int:
     return found.total
 
 
+def release() -> str:
+    """The system's version, without the builder's name that may follow it."""
+    return re.split(r"[^\d.]", platform.version() if NAME == "Windows" else platform.release())[0]
+
+
 def linux_version() -> tuple[int, ...]:
     """The major and minor number. Nothing on another system."""
-    return tuple(_numbers(platform.release())[:2]) if platform.system() == "Linux" else ()
+    return tuple(_numbers(release())[:2]) if NAME == "Linux" else ()
 
 
 def unsupported_by_tools() -> str | None:

@@ -1,49 +1,36 @@
 """What a report says of the software and the GPU: models and versions, and nothing that tells two owners apart."""
 
 import ctypes
-import os
 import platform
-import re
-import struct
 import warnings
 
 import numpy as np
 
 from ...golden.verify.release import default_names
+from ...hardware.arch import bare_name
 from ...hardware.detect import kfd
 from ...hardware.detect.gpus import amd_gpus
-from ...hardware.detect.rocm_environment import OVERRIDE, overridden_arch
 from ...runtime import Device, EmulatorFallbackWarning, select_device
 from ...runtime.arrays import address_of
 from ...runtime.gpu import cuda, hip
 from ...runtime.gpu.device import GpuDevice
 from ...runtime.gpu.mirrors import mirror_arrays
 from ...runtime.objects.sources import compiler_digest
-from ...toolchain.host import CUDA_LIBRARY
+from ...toolchain import host
 from ..cases import reported_cases
 from .records import Gpu, Software
 from .worker import Fields, Note
 
-# In hipDeviceProp_tR0600.
-HIP_OFFSETS = {
-    "totalGlobalMem": 288,
-    "clockRate": 348,
-    "multiProcessorCount": 388,
-    "memoryClockRate": 608,
-    "memoryBusWidth": 612,
-}
 CU_DEVICE_ATTRIBUTE_CLOCK_RATE = 13
 
 
 def software(version: str) -> Software:
-    # A kernel's release may go on with its builder's name.
-    release = re.match(r"[\d.]*", platform.version() if platform.system() == "Windows" else platform.release())
     return Software(
         gfxforge=version,
         sources=compiler_digest(),
         python=platform.python_version(),
-        os="WSL" if "microsoft" in platform.release().lower() else platform.system(),
-        os_release=release[0] if release else "",
+        os="WSL" if kfd.is_wsl(kfd.DEV) else host.NAME,
+        os_release=host.release(),
     )
 
 
@@ -82,38 +69,30 @@ def _described(device: Device) -> Gpu:
 
 
 def _amd(device: hip.HipDevice) -> Gpu:
-    properties, library = ctypes.create_string_buffer(hip.PROPERTIES_BYTES), hip.load_library()
-    device.context.driver.call("device_properties", properties, device.index)
-    told = {
-        name: struct.unpack_from("<Q" if name == "totalGlobalMem" else "<I", properties, at)[0]
-        for name, at in HIP_OFFSETS.items()
-    }
-    listed = (
-        gpu for gpu in amd_gpus(kfd.SYSFS, kfd.DEV) if (gpu.index, gpu.hip_arch) == (device.index, device.arch.name)
-    )
+    driver, properties = device.driver, device.driver.properties(device.index)
+    listed = (gpu for gpu in amd_gpus(kfd.SYSFS, kfd.DEV) if (gpu.index, gpu.arch) == (device.index, device.chip))
     known = next(listed, None)
-    override = overridden_arch(os.environ.get((known and known.override) or OVERRIDE, ""))
     # HIP counts pairs of CUs where a workgroup may span them (rocdevice.cpp).
-    cus = told["multiProcessorCount"] * (2 if device.arch.has_wgp_mode else 1)
+    cus = properties.multiprocessors * (2 if device.arch.has_wgp_mode else 1)
     return Gpu(
         kind="hip",
         arch=device.arch.name,
-        chip=known.arch if known else None if override else device.arch.name,
-        override=override,
+        chip=device.chip,
+        override=bare_name(device.target) if device.override else None,
         target=device.target,
-        card=properties.value.decode(errors="replace")[:200] or None,
+        card=properties.name[:200] or None,
         cus=(known and known.compute_units) or cus or None,
-        clock_mhz=_megahertz(told["clockRate"]),
-        memory_bytes=told["totalGlobalMem"] or None,
-        memory_clock_mhz=_megahertz(told["memoryClockRate"]),
-        memory_bus_bits=told["memoryBusWidth"] or None,
-        runtime_version=_asked(library, "hipRuntimeGetVersion"),
-        driver_version=_asked(library, "hipDriverGetVersion"),
+        clock_mhz=_megahertz(properties.clock_khz),
+        memory_bytes=properties.memory_bytes or None,
+        memory_clock_mhz=_megahertz(properties.memory_clock_khz),
+        memory_bus_bits=properties.memory_bus_bits or None,
+        runtime_version=driver.get("version"),
+        driver_version=driver.get("driver_version"),
     )
 
 
 def _nvidia(device: cuda.CudaDevice) -> Gpu:
-    driver, library = device.context.driver, ctypes.CDLL(CUDA_LIBRARY)
+    driver, library = device.context.driver, ctypes.CDLL(host.CUDA_LIBRARY)
     handle = driver.get("device_at", device.index)
     return Gpu(
         kind="cuda",

@@ -85,8 +85,8 @@ def judge(name: str, check: Checker, hsaco: bytes, device: Device) -> Verdict:
     try:
         with machine.coverage(hsaco) if machine else nullcontext() as coverage:
             result = check(hsaco, device)
-    except UnsupportedError as error:
-        return Verdict(name, "intact", detail=f"not run: {error}")
+    except UnsupportedError as refusal:
+        return Verdict(name, "intact", detail=f"not run: {refusal}")
     except (Fault, DriverError) as fault:
         return Verdict(name, "failed", detail=str(fault), fault=getattr(fault, "kind", "driver"))
     error, limit, share = float(result.error), float(result.limit), coverage.share if coverage else None

@@ -89,6 +89,7 @@ FUNCTIONS = {
     "error_text": Function("hipDrvGetErrorString", "cuGetErrorString", (c_int, POINTER(c_char_p))),
     "clear_error": Function("hipGetLastError", None, ()),
     "version": Function("hipRuntimeGetVersion", None, (_Int,)),
+    "driver_version": Function("hipDriverGetVersion", None, (_Int,)),
     "memory_info": Function("hipMemGetInfo", None, (_Size, _Size)),
     "init": Function(None, "cuInit", (c_uint,)),
     "device_count": Function("hipGetDeviceCount", "cuDeviceGetCount", (_Int,)),
@@ -129,7 +130,7 @@ FUNCTIONS = {
     "destroy_surface": Function("hipDestroySurfaceObject", "cuSurfObjectDestroy", (_Address,)),
 }
 # No launch needs these, so they are looked up when they are first called.
-QUERIES = ("error_name", "error_text", "version", "memory_info")
+QUERIES = ("error_name", "error_text", "version", "driver_version", "memory_info")
 HIP_5_ERROR_DESCRIPTIONS = ("hipGetErrorName", "hipGetErrorString")  # each takes a status and returns a string
 
 

@@ -19,23 +19,23 @@ _FIRST_HIP_FOR_HIDDEN_ARGUMENTS = (5, 3)  # version 5's. ROCclr corrected the gr
 
 
 class HipDevice(GpuDevice):
-    """`arch` is that of the objects that it takes, and `target` is what HIP calls the GPU."""
+    """`arch` is that of the objects that it takes. `target` is what HIP calls the GPU, and `chip` what it is."""
 
     def __init__(self, driver: HipDriver, index: int) -> None:
         driver.require_device(index)
-        self._driver = driver
+        self.driver = driver
         properties = driver.properties(index)
         self.target = properties.target
         reported = bare_name(self.target)
-        chip, self._override = chip_behind(reported, properties.name, properties.pci_address)
+        self.chip, self.override = chip_behind(reported, properties.name, properties.pci_address)
         try:
-            arch = arch_to_load(chip, reported) if self._override else get_arch(reported)
+            arch = arch_to_load(self.chip, reported) if self.override else get_arch(reported)
         except OverrideError as error:
             raise DeviceUnavailableError(f"{self._renaming()}, and {error}; unset it for this program") from None
         super().__init__(Context(driver, index), index, arch)
 
     def _renaming(self) -> str:
-        return f"{setting(str(self._override))} makes HIP call this GPU {bare_name(self.target)}"
+        return f"{setting(str(self.override))} makes HIP call this GPU {bare_name(self.target)}"
 
     def _load(self, image: bytes) -> Module:
         code = CodeObject.parse(image)
@@ -45,7 +45,7 @@ class HipDevice(GpuDevice):
             remark = f", although {self._renaming()}" if is_renamed else ""
             ours = ":".join([self.arch.name, *features])
             raise ValueError(f"the object is for {code.target}, and {self} is {ours}{remark}")
-        if self._driver.is_hip_5:
+        if self.driver.is_hip_5:
             self._require_of_hip_5(code)
         return _HipModule(self, code, relabelled(code.data, self.target) if is_renamed else code.data)
 
@@ -55,7 +55,7 @@ class HipDevice(GpuDevice):
                 f"HIP 5 cannot load code object version {code.version}; compile it with -mcode-object-version=5"
             )
         has_hidden = any(kernel.args != kernel.explicit_args for kernel in code.kernels.values())
-        if code.version == 5 and has_hidden and self._driver.version() < _FIRST_HIP_FOR_HIDDEN_ARGUMENTS:
+        if code.version == 5 and has_hidden and self.driver.version() < _FIRST_HIP_FOR_HIDDEN_ARGUMENTS:
             raise UnsupportedError("the object has hidden arguments, for which ROCm 5.3 or later is needed")
 
     def _texels(self, array: object) -> Array:

@@ -50,10 +50,15 @@ class Layout(NamedTuple):
     pciDeviceID: int
     gcnArchName: int
     integrated: int
+    clockRate: int
+    memoryClockRate: int
+    memoryBusWidth: int
 
 
-LAYOUT = Layout(1472, 288, 388, 592, 584, 588, 1160, 396)  # fixed by the version in hipDeviceProp_tR0600's name
-LAYOUT_5 = Layout(792, 256, 336, 364, 368, 372, 396, 652)
+LAYOUT = Layout(
+    1472, 288, 388, 592, 584, 588, 1160, 396, 348, 608, 612
+)  # fixed by the version in hipDeviceProp_tR0600's name
+LAYOUT_5 = Layout(792, 256, 336, 364, 368, 372, 396, 652, 308, 312, 316)
 
 
 class Properties(NamedTuple):
@@ -63,6 +68,9 @@ class Properties(NamedTuple):
     multiprocessors: int
     pci_address: tuple[int, int, int]  # domain, bus and device
     integrated: bool
+    clock_khz: int
+    memory_clock_khz: int
+    memory_bus_bits: int
 
 
 class HipNotFoundError(DeviceUnavailableError):
@@ -105,6 +113,9 @@ class HipDriver(Driver):
             multiprocessors=number(at.multiProcessorCount),
             pci_address=(number(at.pciDomainID), number(at.pciBusID), number(at.pciDeviceID)),
             integrated=bool(number(at.integrated)),
+            clock_khz=number(at.clockRate),
+            memory_clock_khz=number(at.memoryClockRate),
+            memory_bus_bits=number(at.memoryBusWidth),
         )
 
 

@@ -117,6 +117,8 @@ class FakeHip:
     def version(self, out):
         out[0] = self.release[0] * 10_000_000 + self.release[1] * 100_000
 
+    driver_version = version
+
     def get_device(self, out):
         out[0] = self.current
 
