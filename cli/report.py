@@ -88,7 +88,8 @@ def print_summary(found: "Report") -> None:
         backend = (peer and peer.by) or "-"
         rows.append((ours.name, ours.shape or "-", _cell(ours), _cell(peer), backend, _cell(simulated)))
     if rows:
-        print_lines("Microseconds a call. A * marks a time that the host's speed set.")
+        is_marked = any(step.is_host_bound for step in found.steps)
+        print_lines("Microseconds a call." + (" A * marks a time that the host's speed set." if is_marked else ""))
         print_table([("Case", "Size", "Measured", "SDPA, measured", "Back end", "Simulated"), *rows], "  ")
 
 

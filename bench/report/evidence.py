@@ -47,7 +47,7 @@ def evidence_of(report: Report, only: str = "") -> Evidence:
 def _why_not(report: Report, step: Step) -> str | None:
     if step.status != "passed":
         return f"its step ended as {step.status}"
-    if step.kind != "measured" or not (step.microseconds and step.launches and step.shape):
+    if not (step.microseconds and step.launches and step.shape):
         return "it has no measured time"
     if step.error is None or step.limit is None or step.error > step.limit:
         return "its result was not found right"
@@ -63,11 +63,7 @@ def _row(report: Report, step: Step) -> ReportedRow | str:
     today, stored = _today(report.gpu, step), report.step("simulate", step.name)
     if today:
         simulated, model = today
-    elif (
-        stored
-        and stored.median
-        and (stored.kind, stored.shape, stored.launches) == ("simulated", step.shape, step.launches)
-    ):
+    elif stored and stored.median and (stored.shape, stored.launches) == (step.shape, step.launches):
         simulated, model = stored.median, stored.by or ""
     else:
         return "today's objects or launches differ, and it has no prediction of its own"

@@ -18,7 +18,7 @@ from ...runtime.gpu.mirrors import mirror_arrays
 from ...runtime.objects.sources import compiler_digest
 from ...toolchain import host
 from ..cases import reported_cases
-from .records import Gpu, Software
+from .records import MAX_CUS, Gpu, Software
 from .worker import Fields, Note
 
 CU_DEVICE_ATTRIBUTE_CLOCK_RATE = 13
@@ -35,7 +35,7 @@ def software(version: str) -> Software:
 
 
 def open_gpu(note: Note, name: str | None) -> Fields:
-    """A step for the worker, which also shows whether a GPU still answers."""
+    """The first step, which later shows whether a GPU still answers."""
     try:
         with warnings.catch_warnings(action="error", category=EmulatorFallbackWarning):
             device = select_device(name)
@@ -81,7 +81,7 @@ def _amd(device: hip.HipDevice) -> Gpu:
         override=bare_name(device.target) if device.override else None,
         target=device.target,
         card=properties.name[:200] or None,
-        cus=(known and known.compute_units) or cus or None,
+        cus=(known and known.compute_units) or (cus if 1 <= cus <= MAX_CUS else None),
         clock_mhz=_megahertz(properties.clock_khz),
         memory_bytes=properties.memory_bytes or None,
         memory_clock_mhz=_megahertz(properties.memory_clock_khz),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .records import MAX_DETAIL
 
-_SHORTEST_VALUE = 4  # of a variable; shorter ones are flags and counts
+_NAMING_VARIABLES = ("USER", "LOGNAME", "SUDO_USER", "USERNAME", "USERDOMAIN", "COMPUTERNAME", "HOSTNAME")
 _PATTERNS = {
     # A path may hold spaces and quotes, so nothing but the line's end surely ends it.
     "<path>": r"\S*[/\\]\S.*",
@@ -31,7 +31,7 @@ def scrubbed(text: str) -> str:
 
 def _private_words() -> set[str]:
     host = platform.node()
-    words = {host, host.partition(".")[0], *(each for each in os.environ.values() if len(each) >= _SHORTEST_VALUE)}
+    words = {host, host.partition(".")[0], *(os.environ.get(name, "") for name in _NAMING_VARIABLES)}
     for name in (getpass.getuser, lambda: Path.home().name):
         with suppress(KeyError, OSError, ImportError, RuntimeError):  # a container's user may have neither
             words.add(name())

@@ -14,6 +14,7 @@ from ...toolchain.storage import replacing
 FORMAT, VERSION = "gfxforge-report", 1
 MAX_REPORT_BYTES = 4 << 20
 MAX_DETAIL = 1000
+MAX_CUS = 1024
 
 Name = Annotated[str, Meta(max_length=200)]
 Count = Annotated[int, Meta(ge=0, le=2**60)]
@@ -43,7 +44,7 @@ class Gpu(Struct, kw_only=True, omit_defaults=True):
     override: Name | None = None  # the architecture that HSA_OVERRIDE_GFX_VERSION names
     target: Name | None = None  # as HIP gives it, with features
     card: Name | None = None
-    cus: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    cus: Annotated[int, Meta(ge=1, le=MAX_CUS)] | None = None
     clock_mhz: Annotated[float, Meta(ge=50, le=10_000)] | None = None  # the highest
     memory_bytes: Count | None = None
     memory_clock_mhz: Amount | None = None
@@ -154,6 +155,10 @@ def read_report(path: Path) -> Report:
         report = convert(document, Report)
         if len({(step.task, step.name) for step in report.steps}) < len(report.steps):
             raise ValueError("a step is given twice")
+        has_clock = report.gpu is not None and report.gpu.kind != "emulator"
+        for step in (step for step in report.steps if step.microseconds):
+            if not (step.kind == "simulated" if step.task == "simulate" else step.kind == "measured" and has_clock):
+                raise ValueError(f"{step.task} {step.name!r} has a time that it cannot have taken")
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
     return report

@@ -1,4 +1,4 @@
-"""The steps that time PyTorch's SDPA, with the back end that a program would get. They have a worker of their own."""
+"""The steps that time PyTorch's SDPA, with the back end that a program would get."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

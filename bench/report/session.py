@@ -1,17 +1,19 @@
 """Takes a report's steps one by one, and keeps its file up to date. This process never touches the GPU."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from ...hardware.detect.software import is_installed
+from ...toolchain.storage import discard_partials
+from . import worker
 from .records import Report, Software, Step, Task, read_report, write_report
-from .worker import Fields, Worker
 
 _RECOVERY_PAUSES = (0, 3, 7)  # seconds; a driver takes a few to reset a GPU
 
+Plan = list[tuple[Task, str]]
 Progress = Callable[[int, int, Step], None]  # takes a finished step's number, and how many there are
 
 
@@ -19,24 +21,20 @@ class Session:
     def __init__(self, path: Path, software: Software, timeout: float, resume: bool) -> None:
         if path.exists() and not resume:
             raise ValueError(f"{path} exists; name another file with --output, or go on with that one with --resume")
-        self._path, self._resumes = path, resume
-        self._ours, self._peers = Worker(timeout), Worker(timeout)
-        self._device = ""
+        self._path, self._resumes, self._device = path, resume, ""
         self.report = Report(state="running", timeout_seconds=timeout, software=software, gpu=None, steps=[])
         if resume:
             earlier = read_report(path)
             if earlier.software != software:
                 raise ValueError(f"{path} was begun with another gfxforge, Python or system; begin a new report")
-            self.report = replace(earlier, state="running", timeout_seconds=timeout, steps=_kept(earlier.steps))
+            self.report = replace(self.report, gpu=earlier.gpu, steps=_kept(earlier.steps))
+            discard_partials(path)
 
     def run(self, device: str | None, only: Sequence[str], progress: Progress) -> None:
         """After Ctrl-C too, the file is whole and says so."""
         try:
             plan = self._open(device, only)
-            if plan is None:
-                self.report.state = "gpu_lost"
-            else:
-                self._take_all(plan, progress)
+            self.report.state = "finished" if plan and self._take_all(plan, progress) else "gpu_lost"
         except KeyboardInterrupt:
             self.report.state = "interrupted"
             steps = self.report.steps
@@ -44,19 +42,15 @@ class Session:
             if self._device or not self._resumes:
                 self._save()
             raise
-        else:
-            self._save()
-        finally:
-            self._ours.stop()
-            self._peers.stop()
+        self._save()
 
-    def _open(self, device: str | None, only: Sequence[str]) -> list[tuple[Task, str]] | None:
-        """The steps to take, or None if opening the GPU went wrong. A refusal leaves the disk as it was."""
+    def _open(self, device: str | None, only: Sequence[str]) -> Plan:
+        """The steps to take, or none if opening the GPU went wrong. A refusal leaves the disk as it was."""
         report = self.report
         if not self._resumes:
             report.steps.append(Step(task="open", name="", status="running"))
             self._save()
-        found = self._ours.call("identity:open_gpu", device)
+        found = self._ask("identity:open_gpu", device)
         try:
             if refusal := found.get("refusal"):
                 raise ValueError(refusal)
@@ -64,7 +58,7 @@ class Session:
                 raise ValueError(f"the GPU cannot be opened: {found['detail']}")
             if self._resumes and report.gpu not in (None, found["gpu"]):
                 raise ValueError(f"{self._path} was begun on another GPU or driver: {report.gpu}")
-            plan = _plan(found["kernels"], found["cases"], only) if found["status"] == "passed" else None
+            plan = _plan(found["kernels"], found["cases"], only) if found["status"] == "passed" else []
         except ValueError:
             if not self._resumes:
                 self._path.unlink()
@@ -74,52 +68,35 @@ class Session:
         report.gpu, self._device = found.get("gpu"), found.get("device", "")
         return plan
 
-    def _take_all(self, plan: Sequence[tuple[Task, str]], progress: Progress) -> None:
+    def _take_all(self, plan: Plan, progress: Progress) -> bool:
+        """False if the GPU was lost on the way, since every further step would then be blamed for it."""
+        report = self.report
         for number, (task, name) in enumerate(plan, 1):
-            if self.report.step(task, name):
+            if (earlier := report.step(task, name)) and earlier.status != "left_out":
                 continue
-            step = self._take(task, name)
+            step = Step(task=task, name=name, status="running")
+            report.steps[:] = [*(each for each in report.steps if each is not earlier), step]
+            self._save()  # if the step stops the machine, the file names it
+            report.steps[-1] = step = self._take(step)
             self._save()
             progress(number, len(plan), step)
-            if step.went_wrong:
-                # The step may have corrupted its process, or poisoned the GPU's context.
-                self._ours.stop()
-                self._peers.stop()
-                if task != "simulate" and not self._gpu_answers():
-                    self.report.state = "gpu_lost"
-                    return
-        self.report.state = "finished"
+            if step.went_wrong and task != "simulate" and not self._gpu_answers():
+                return False
+        return True
 
-    def _take(self, task: Task, name: str) -> Step:
-        steps, start = self.report.steps, time.monotonic()
-        step = Step(task=task, name=name, status="running")
+    def _take(self, step: Step) -> Step:
         if why := self._why_not(step):
-            steps.append(replace(step, status="left_out", detail=why))
-            return steps[-1]
-
-        def note(fields: Fields) -> None:
-            steps[-1] = replace(steps[-1], **fields)
-            self._save()
-
-        function, *args = self._request(task, name)
-        steps.append(step)
-        self._save()
-        if step.is_peers:
-            self._ours.stop()  # which frees its memory
-        fields = (self._peers if step.is_peers else self._ours).call(str(function), *args, note=note)
-        steps[-1] = replace(steps[-1], **fields, took_seconds=round(time.monotonic() - start, 1))
-        return steps[-1]
-
-    def _request(self, task: Task, name: str) -> tuple[object, ...]:
-        gpu, timed = self.report.gpu, self.report.step("time", name)
+            return replace(step, status="left_out", detail=why)
+        gpu, timed, start = self.report.gpu, self.report.step("time", step.name), time.monotonic()
         shape = timed and timed.shape
-        return {
-            "verify": ("steps:verify", self._device, name),
-            "time": ("steps:time", self._device, name, gpu, self.report.bad_objects()),
-            "simulate": ("steps:simulate", gpu, name, shape),
+        function, *args = {
+            "verify": ("steps:verify", self._device, step.name),
+            "time": ("steps:time", self._device, step.name, gpu, self.report.bad_objects()),
+            "simulate": ("steps:simulate", gpu, step.name, shape),
             "torch": ("sdpa:start", self._device),
-            "sdpa": ("sdpa:time", self._device, gpu, name, shape),
-        }[task]
+            "sdpa": ("sdpa:time", self._device, gpu, step.name, shape),
+        }[step.task]
+        return replace(step, **self._ask(str(function), *args), took_seconds=round(time.monotonic() - start, 1))
 
     def _why_not(self, step: Step) -> str | None:
         gpu, task = self.report.gpu, step.task
@@ -140,34 +117,36 @@ class Session:
     def _gpu_answers(self) -> bool:
         for pause in _RECOVERY_PAUSES:
             time.sleep(pause)
-            found = self._ours.call("identity:open_gpu", self._device)
-            if found["status"] == "passed" and found["gpu"] == self.report.gpu:  # another may have taken its number
+            found = self._ask("identity:open_gpu", self._device)
+            if found.get("gpu") == self.report.gpu:  # another may have taken its number
                 return True
-            self._ours.stop()
             if found["status"] == "hung":
                 break
         return False
+
+    def _ask(self, function: str, *args: object) -> worker.Fields:
+        return worker.take(self.report.timeout_seconds, function, *args)
 
     def _save(self) -> None:
         write_report(self._path, self.report)
 
 
-def _plan(kernels: Sequence[str], cases: Sequence[str], only: Sequence[str]) -> list[tuple[Task, str]]:
-    """The peer comes last, so that nothing of ours is lost if it takes the machine down."""
+def _plan(kernels: Sequence[str], cases: Sequence[str], only: Sequence[str]) -> Plan:
+    """SDPA comes last, so that nothing of ours is lost if it takes the machine down."""
     for text in only:
         if not any(text.lower() in name for name in (*kernels, *cases)):
             raise ValueError(f"no kernel or case has {text!r} in its name; try attention_, prefill or backward")
 
-    def chosen(task: Task, names: Sequence[str]) -> Iterator[tuple[Task, str]]:
-        return ((task, name) for name in names if not only or any(text.lower() in name for text in only))
+    def chosen(task: Task, names: Sequence[str]) -> Plan:
+        return [(task, name) for name in names if not only or any(text.lower() in name for text in only)]
 
-    peer = list(chosen("sdpa", cases))
-    start: list[tuple[Task, str]] = [("torch", "")] if peer else []
+    peer = chosen("sdpa", cases)
+    start: Plan = [("torch", "")] if peer else []
     return [*chosen("verify", kernels), *chosen("time", cases), *chosen("simulate", cases), *start, *peer]
 
 
 def _kept(steps: Sequence[Step]) -> list[Step]:
-    """A step that was running may have stopped the machine, so it is not taken again. What was left out is."""
+    """A step that was running may have stopped the machine, so it is not taken again."""
     lost = "the machine stopped, or the command was killed, during this step"
-    kept = [step for step in steps if step.status not in ("interrupted", "left_out")]
+    kept = [step for step in steps if step.status != "interrupted"]
     return [replace(step, status="unfinished", detail=lost) if step.status == "running" else step for step in kept]

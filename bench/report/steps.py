@@ -1,4 +1,4 @@
-"""The steps that run gfxforge's own kernels and its simulator. Each runs in the worker."""
+"""The steps that run gfxforge's own kernels and its simulator. Each runs in a worker."""
 
 import hashlib
 import math
@@ -37,7 +37,7 @@ def verify(note: Note, device_name: str, name: str) -> Fields:
     (subject,) = architecture_subjects(device.arch, [name])
     note({"sha256": hashlib.sha256(subject.hsaco).hexdigest(), "kind": _kind(device)})
     verdict = judge(*subject, device)
-    status = "faulted" if verdict.fault else verdict.status
+    status = "faulted" if verdict.fault else "left_out" if verdict.status == "intact" else verdict.status
     return {
         "status": status,
         "detail": scrubbed(verdict.detail),
