@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -50,30 +51,29 @@ def time(note: Note, device_name: str, gpu: Gpu, name: str, shape: Shape) -> Fie
 
 def measure(note: Note, case: Case, arch: Arch, place: torch.device, wait: stopwatch.Call, room: int) -> Fields:
     dense, given = _dense(case, arch)
-    q, k, v = (_placed(given[name], place).requires_grad_(isinstance(case, Training)) for name in "qkv")
-    backend = SDPBackend(torch._fused_sdp_choice(q, k, v, is_causal=dense.causal))
+    backend = _backend(case, *_leaves(case, given, place))
     note({"by": backend.name.lower()})
-    if backend == SDPBackend.MATH and (needed := _MATH_BYTES * q[..., 0].numel() * k.shape[2]) > 3 * room:
+    needed = _MATH_BYTES * given["q"][..., 0].size * case.length
+    if backend == SDPBackend.MATH and needed > 3 * room:
         return left_out(f"its math back end would need about {needed / 2**30:.1f} GiB")
-    del q, k, v
 
     def rough_seconds(size: Case) -> float:
-        return stopwatch.seconds_of(_call(*_dense(size, arch), place), wait)
+        return stopwatch.seconds_of(_call(size, _dense(size, arch)[1], place), wait)
 
     if stopwatch.largest_within(_LONGEST_CALL_SECONDS, scaled_down(case), rough_seconds) != case:
         return left_out(f"a call could take more than {_LONGEST_CALL_SECONDS:g} s")
     size = (replace(case, fp8=False) if isinstance(case, Decoding) else case).unique_bytes
     # For the backward pass, each copy of the math back end's would keep its scores.
     copies = 1 if backend == SDPBackend.MATH else stopwatch.copies_for(size, room)
-    calls = [_call(dense, given, place) for _ in range(copies)]
+    calls = [_call(case, given, place) for _ in range(copies)]
     times = stopwatch.time_in_turn(calls, wait)
-    results = (host_array(each.detach().cpu()) for each in calls[times.last]())
+    results = (host_array(each.detach().cpu()).reshape(given["q"].shape) for each in calls[times.last]())
     given |= dict(zip(tensors.results_of(dense), results, strict=True))
     return outcome(tensors.spot_check(dense, given), figures_of(times, copies * size))
 
 
 def _dense(case: Case, arch: Arch) -> tuple[Prefill | Training, tensors.Tensors]:
-    """A decode reads a dense bf16 cache, with each KV head's queries as rows. Every back end takes that."""
+    """A decode reads a dense bf16 cache, with each KV head's queries as rows."""
     if not isinstance(case, Decoding):
         return case, tensors.filled(case, arch)
     rows = {"q": case.heads // case.kv_heads, "k": case.length, "v": case.length}
@@ -84,12 +84,29 @@ def _dense(case: Case, arch: Arch) -> tuple[Prefill | Training, tensors.Tensors]
     return Prefill(case.head_dim, causal=False), given
 
 
-def _call(case: Prefill | Training, given: tensors.Tensors, place: torch.device) -> Callable[[], Sequence[Tensor]]:
-    q, k, v = leaves = [_placed(given[name], place).requires_grad_(isinstance(case, Training)) for name in "qkv"]
-    forward = partial(scaled_dot_product_attention, q, k, v, is_causal=case.causal)
-    if isinstance(case, Prefill):
+def _leaves(case: Case, given: tensors.Tensors, place: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """A decode has grouped heads if a fused back end takes those. As rows, cuDNN's is over three times slower."""
+    q, k, v = (_placed(given[name], place).requires_grad_(isinstance(case, Training)) for name in "qkv")
+    if isinstance(case, Decoding):
+        grouped = q.view(case.batch, case.heads, 1, case.head_dim)
+        q = q if _backend(case, grouped, k, v) == SDPBackend.MATH else grouped
+    return q, k, v
+
+
+def _options(case: Case, q: Tensor, k: Tensor) -> dict[str, Any]:
+    return {"is_causal": not isinstance(case, Decoding) and case.causal, "enable_gqa": q.shape[1] != k.shape[1]}
+
+
+def _backend(case: Case, q: Tensor, k: Tensor, v: Tensor) -> SDPBackend:
+    return SDPBackend(torch._fused_sdp_choice(q, k, v, **_options(case, q, k)))
+
+
+def _call(case: Case, given: tensors.Tensors, place: torch.device) -> Callable[[], Sequence[Tensor]]:
+    q, k, v = _leaves(case, given, place)
+    forward = partial(scaled_dot_product_attention, q, k, v, **_options(case, q, k))
+    if not isinstance(case, Training):
         return lambda: [forward()]
-    return partial(torch.autograd.grad, forward(), leaves, _placed(given["d_out"], place), retain_graph=True)
+    return partial(torch.autograd.grad, forward(), (q, k, v), _placed(given["d_out"], place), retain_graph=True)
 
 
 def _placed(array: Array, place: torch.device) -> Tensor:

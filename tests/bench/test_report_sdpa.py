@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from gfxforge.bench import stopwatch
 from gfxforge.bench.cases import Decoding, Prefill, Training
@@ -32,6 +33,19 @@ def test_a_wrong_sdpa_keeps_no_time(case, monkeypatch):
     monkeypatch.setattr(sdpa, "scaled_dot_product_attention", lambda *args, **options: 1.1 * real(*args, **options))
     found = measure(case, monkeypatch)
     assert (found["status"], found.get("microseconds")) == ("failed", None)
+
+
+@pytest.mark.parametrize(("backend", "heads"), [(SDPBackend.FLASH_ATTENTION, 32), (SDPBackend.MATH, 4)])
+def test_a_decode_has_grouped_heads_only_for_a_fused_back_end(backend, heads, monkeypatch):
+    real, seen = sdpa.scaled_dot_product_attention, set()
+
+    def watched(q, *args, **options):
+        seen.add(q.shape[1])
+        return real(q, *args, **options)
+
+    monkeypatch.setattr(sdpa, "scaled_dot_product_attention", watched)
+    with sdpa_kernel(backend):
+        assert (measure(CASES[1], monkeypatch)["status"], seen) == ("passed", {heads})
 
 
 def test_a_torch_for_another_make_of_gpu_is_left_out(monkeypatch):
