@@ -42,7 +42,7 @@ def _trial(part: Part, arch: Arch, settings: Settings, tensors: Tensors, compile
         or settings.rows * width > _MOST_REGISTERS * lanes
     ):
         return _Trial(math.inf, True)
-    if arch.atom == "dot2" and settings.rows * settings.keys * part.case.head_dim > _MOST_PRODUCTS * lanes:
+    if not arch.has_matrix_unit and settings.rows * settings.keys * part.case.head_dim > _MOST_PRODUCTS * lanes:
         return _Trial(math.inf, True)
     try:
         codes = compiler.compile_all(part.requests(arch, settings))
@@ -71,7 +71,7 @@ def _seeds(part: Part, arch: Arch) -> Iterator[Settings]:
         yield from (replace(peer.parse_settings(text), heads_first=default.heads_first) for text in winners)
     found = next((peer.parse_settings(stored[key]["best"]) for key in keys if key in stored), None)
     yield found or default
-    if arch.atom == "dot2":
+    if not arch.has_matrix_unit:
         yield replace(default, rows=16 if isinstance(case, Decoding) else 8192 // max(case.head_dim, 128), keys=16)
     if isinstance(case, Prefill) and case.head_dim != nearest and case.head_dim < 256 and keys[-1] in stored:
         yield replace(peer.parse_settings(stored[keys[-1]]["best"]), padded=1)

@@ -20,6 +20,8 @@ from .cases import DECODE_BATCHES
 
 # The cases by which the simulator judges a tiling. Their other sizes are the usual ones.
 PREFILLS: tuple[Sizes, ...] = ({"causal": False}, {"causal": True})
+# With no matrix unit, a step has ten times the instructions to simulate, and the steps take nearly all the time.
+VECTOR_PREFILLS: tuple[Sizes, ...] = ({"causal": False, "batch": 4, "q_len": 1024},)
 DECODES: tuple[Sizes, ...] = tuple({"batch": batch} for batch in DECODE_BATCHES)
 _MOST_TRIED = 40
 _SCHEDULES = ("private", "shared_depth", "mfma_32x32", "unrolled", "double_buffered")
@@ -76,7 +78,7 @@ def simulated_trials(spec: Tuned, arch: Arch, count: int) -> list[Trial]:
 
 
 def simulated_cost(spec: Tuned, arch: Arch) -> float:
-    cases = DECODES if spec.shape.decode else PREFILLS
+    cases = DECODES if spec.shape.decode else PREFILLS if arch.has_matrix_unit else VECTOR_PREFILLS
     if spec.shape.latent:  # the prefill tiling takes the decodes of many heads
         cases = ({"batch": 64, "heads": 16 if spec.shape.decode else 128, "q_len": 1, "kv_len": 4096},)
     return geometric_mean(_cycles(spec, arch, sizes) for sizes in cases)

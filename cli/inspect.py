@@ -76,10 +76,10 @@ class _Report:
 def _report(
     kernel: KernelInfo, lines: Sequence[Line], arch: Arch | None, lanes: int | None, shared_bytes: int
 ) -> _Report:
-    from ..compiler.targets.hazards import find_hazards, has_hazards
+    from ..compiler.targets.hazards import find_hazards
 
     fit = occupancy(kernel, arch, lanes=lanes, shared_bytes=shared_bytes) if arch else None
-    hazards = [str(hazard) for hazard in find_hazards(lines, [kernel])] if arch and has_hazards(arch) else []
+    hazards = [str(hazard) for hazard in find_hazards(lines, arch, [kernel])] if arch else []
     return _Report(kernel, fit, len(lines), instruction_mix(lines), hazards)
 
 

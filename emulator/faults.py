@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, Protocol
 
-Kind = Literal["bounds", "unwritten", "race", "wait", "barrier", "steps", "unknown", "trap", "mismatch"]
+Kind = Literal["bounds", "alignment", "unwritten", "race", "wait", "barrier", "steps", "unknown", "trap", "mismatch"]
 
 
 class Located(Protocol):

@@ -8,7 +8,8 @@ from ..ir.builder import Value, current
 from ..ir.dtypes import lds_address
 from .amdgpu import Amdgpu
 from .base import CodeGenerator, ShufflingRead
-from .hazards import find_hazards, pad_hazards
+from .hazards import find_hazards
+from .hazards.coexecution import pad_hazards
 from .high_registers import SELECT, misencoded_lines, move_before_select
 from .prologue import with_prologues
 
@@ -53,6 +54,6 @@ class Gfx1250(Amdgpu):
         else:
             raise HazardError(f"`{instruction}` is encoded with other registers than LLVM allocated")
         kernels = CodeObject.parse(hsaco).kernels if ".amdhsa_kernel" in asm else {}
-        if left := find_hazards(lines, kernels.values()):
+        if left := find_hazards(lines, self.arch, kernels.values()):
             raise HazardError(f"{len(left)} hazard(s) are left after padding; the first: {left[0]}")
         return asm, hsaco

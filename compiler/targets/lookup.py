@@ -6,6 +6,7 @@ from .amdgpu import Amdgpu
 from .base import Target
 from .gfx1250 import Gfx1250
 from .nvptx import Nvptx
+from .rdna1 import Rdna1
 
 _BY_ISA: dict[str, type[Target]] = {
     **dict.fromkeys(("gfx9", "gfx10", "gfx11", "gfx12"), Amdgpu),
@@ -15,7 +16,7 @@ _BY_ISA: dict[str, type[Target]] = {
 
 
 def target_for(arch: Arch) -> Target:
-    return _BY_ISA[arch.isa](arch)
+    return Rdna1(arch) if arch.family == "rdna1" else _BY_ISA[arch.isa](arch)
 
 
 def current_target() -> Target:

@@ -6,6 +6,7 @@ and that their assembler warns of a kernel without.
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...toolchain.llvm import Line
 
@@ -13,6 +14,13 @@ from ...toolchain.llvm import Line
 _REPLAY_MODE = "s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 1"
 # No launch puts anything in this pair. With `null` in its place, the prefetch faults (llvm-project#217215).
 PROLOGUE = ("s_mov_b64 s[64:65], 0", "v_nop", "global_prefetch_b8 v0, s[64:65] scope:SCOPE_SE")
+
+
+class MissingPrologue(NamedTuple):
+    kernel: str
+
+    def __str__(self) -> str:
+        return f"{self.kernel} lacks the entry prologue `{'; '.join(PROLOGUE)}`"
 
 
 def with_prologues(asm: str) -> str:

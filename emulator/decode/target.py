@@ -16,6 +16,7 @@ class Target:
     registers: int  # the vector registers that the descriptor allocates, accumulation registers included
     first_agpr: int  # where a0 lies among them
     packed_ids: bool  # the three work-item ids share v0
+    aligns_lds: bool = False  # RDNA1 gets a wide LDS access wrong in WGP mode, unless it is naturally aligned
 
     @classmethod
     def of(cls, arch: Arch, lanes: int, rsrc1: int, rsrc3: int) -> "Target":
@@ -27,7 +28,8 @@ class Target:
             first_agpr = ((rsrc3 & 63) + 1) * 4
         elif arch.has("mfma"):
             registers *= 2
-        return cls(arch, generation, lanes, registers, first_agpr, unified or generation >= 11)
+        aligns_lds = arch.family == "rdna1" and bool(rsrc1 >> 29 & 1)
+        return cls(arch, generation, lanes, registers, first_agpr, unified or generation >= 11, aligns_lds)
 
 
 class Rounding(IntEnum):

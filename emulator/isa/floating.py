@@ -62,13 +62,14 @@ def _binary(i: Instruction, name: str, legacy: str, kind: str) -> Step:
     return operation(i, kind, [kind] * 2, _zero_wins(function) if legacy else function)
 
 
+def unfused(*values: Array) -> Array:
+    """A `mad` rounds the product, and flushes denormals whatever MODE says."""
+    a, b, c = map(floats.flush, values)
+    return floats.flush(floats.flush(a * b) + c)
+
+
 @decodes(rf"[vs]_(fmac?|fmaak|fmamk|mad|mac|madak|madmk)(_legacy|_dx9_zero|)_{FLOAT}")
 def _multiply_add(i: Instruction, name: str, legacy: str, kind: str) -> Step:
-    def unfused(*values: Array) -> Array:
-        """These round the product and flush denormals."""
-        a, b, c = map(floats.flush, values)
-        return floats.flush(floats.flush(a * b) + c)
-
     function = arithmetic(i, "fma", kind) if name.startswith("f") else unfused
     if legacy and kind == "f32":
         function = _zero_wins(function)

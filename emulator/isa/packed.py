@@ -9,7 +9,7 @@ from ..decode.instruction import Instruction, Reader, Step
 from ..floats import DTYPES, FLOATS, WIDTHS, wide
 from ..state.waves import Waves
 from . import bitwise
-from .floating import EXTREMES, arithmetic, extremes
+from .floating import EXTREMES, arithmetic, extremes, unfused
 from .integer import SUMS, clamped, selection
 from .operands import Function, combine, flushing, halves, mapped, result, rounded, source, with_sign
 from .registry import decodes
@@ -71,14 +71,22 @@ def _move(i: Instruction) -> Step:
     return combine(i.dest(0, "u64"), lambda low, high: high.astype(np.uint64) << 32 | low, readers)
 
 
-@decodes(r"v_(?:fma|mad)_mix(lo|hi|)_(f32|f16|bf16)(_bf16|)")
-def _mixed(i: Instruction, half: str, kind: str, brain: str) -> Step:
-    """Each source is 32 or 16 bits wide, and the result is rounded once."""
+@decodes(r"v_(fma|mad)_mix(lo|hi|)_(f32|f16|bf16)(_bf16|)")
+def _mixed(i: Instruction, name: str, half: str, kind: str, brain: str) -> Step:
+    """Each source is 32 or 16 bits wide. An `fma` rounds its result once."""
     chosen, narrow = i.numbers("op_sel"), i.numbers("op_sel_hi")
     small = "bf16" if brain or kind == "bf16" else "f16"
-    readers = [mapped(source(i, 1 + k, small if narrow[k] else "f32", k, chosen[k]), wide) for k in range(3)]
+    readers = [source(i, 1 + k, small if narrow[k] else "f32", k, chosen[k]) for k in range(3)]
     write = rounded(i, i.dest(0, kind, half == "hi"), kind, clamp=i.flag("clamp"))
-    return combine(write, lambda a, b, c: floats.sum_to_odd(a * b, c), readers)
+    if name == "fma":
+        return combine(write, lambda a, b, c: floats.sum_to_odd(a * b, c), [mapped(read, wide) for read in readers])
+
+    def mad(*values: Array) -> Array:
+        """It flushes f16 denormals too (Mesa's aco_optimizer.cpp)."""
+        total = unfused(*(floats.flush(value).astype(np.float32) for value in values))
+        return floats.flush(floats.narrow(total, DTYPES[kind], i.mode.rounding(kind)))
+
+    return combine(write, mad, readers)
 
 
 def factor_value(i: Instruction, x: Array) -> Array:

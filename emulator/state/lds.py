@@ -119,6 +119,8 @@ class Lds:
             outside = pattern.active & ((at < 0) | (at + size > self.size))
             reason = f"an LDS {verb} is out of bounds: {size} bytes at {at[outside][0]}, of {self.size} allocated"
             raise w.trap("bounds", reason, outside)
+        if self._target.aligns_lds and size > 4:
+            _require_aligned(w, pattern, offset, size, verb)
         if self._tally:
             key = (size, offset & 3, verb != "load")
             if key not in pattern.cycles:
@@ -127,3 +129,12 @@ class Lds:
                 pattern.cycles[key] = (*cycles, active.sum(axis=1) * size)
             self._tally.lds(*pattern.cycles[key])
         return self._address + pattern.low + offset
+
+
+def _require_aligned(w: Registers, pattern: Pattern, offset: int, size: int, verb: str) -> None:
+    natural = 8 if size == 8 else 16
+    if (pattern.alignment | offset) % natural:
+        odd = pattern.active & ((pattern.addresses + offset) % natural != 0)
+        if odd.any():
+            reason = f"an LDS {verb} of {size} bytes is not aligned to {natural} (RDNA1's lds-misaligned-bug)"
+            raise w.trap("alignment", reason, odd)

@@ -80,7 +80,7 @@ def judge(name: str, check: Checker, hsaco: bytes, device: Device) -> Verdict:
     # The emulator does not model hazards, so check them statically. A real GPU's host may lack a disassembler.
     machine = device.machine if isinstance(device, EmulatorDevice) else None
     if machine and has_hazards(device.arch):
-        for hazard in find_hazards(disassemble(hsaco), CodeObject.parse(hsaco).kernels.values()):
+        for hazard in find_hazards(disassemble(hsaco), device.arch, CodeObject.parse(hsaco).kernels.values()):
             return Verdict(name, "failed", detail=f"a hazard is not padded: {hazard}")
     try:
         with machine.coverage(hsaco) if machine else nullcontext() as coverage:

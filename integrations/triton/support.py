@@ -29,7 +29,7 @@ def require_support(arch: Arch) -> None:
     if (other := triton.knobs.runtime.override_arch) and other != arch.name:
         raise ValueError(f"TRITON_OVERRIDE_ARCH is set, so Triton would compile for {other} and not for {arch}")
     if reason := _refusal(arch):
-        known = "3.6.0 compiles for RDNA2, and 3.9.0 for gfx906"
+        known = "3.6.0 compiles for RDNA1 and RDNA2, 3.9.0 for gfx906, and none for gfx900 or gfx90c"
         raise ValueError(f"Triton {version} cannot compile for {arch} ({reason}). {known}")
 
 

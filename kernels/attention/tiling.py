@@ -185,8 +185,11 @@ def cost_estimate(shape: Shape, tiling: Tiling, arch: Arch) -> float:
     loaded += shape.depth * tiling.parts / tiling.keys * tiling.sliced
     read = depth / tiling.rows + shape.depth * repeats / step * (tiling.queries_in_lds or tiling.sliced)
     bytes_per_clock = arch.bandwidth_gbs * 1000 / arch.clock_mhz / arch.cus
+    # Where even f16 is widened, each lane converts the operands of its own block of results.
+    conversions = depth * (arch.wave_size / 8 / tiling.rows + 8 / step) if atom_for(arch).widened else 0
     return (
         2 * depth / arch.matrix_flops
+        + conversions / arch.vector_lanes
         + 2 * (read + loaded) / arch.lds_bytes_per_clock
         + 2 * loaded / bytes_per_clock / (1 if shape.decode else 16)  # a decode's keys are in no cache
         + repeats * (4 / arch.vector_lanes + 64 / (tiling.rows * tiling.keys))

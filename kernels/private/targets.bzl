@@ -13,7 +13,7 @@ def _catalogue(arch):
     kernels = {
         kernel.format(atom = atom, fp8 = fp8): [atom] if "{atom}" in kernel else []
         for kernel in KERNELS + _fine(arch)
-        for atom in ATOMS
+        for atom in ATOMS + [arch_row(arch)["atom"]]
         for fp8 in FP8_FLAVOURS
     }
     rows = {kernel: dict(kind = "catalogue", requires = requires, no_scratch = True) for kernel, requires in kernels.items()}

@@ -7,9 +7,10 @@ import pytest
 
 from gfxforge.compiler.backend import HazardError, compile_ir
 from gfxforge.compiler.targets import gfx1250
-from gfxforge.compiler.targets.hazards import find_hazards, has_hazards, pad_hazards
+from gfxforge.compiler.targets.hazards import find_hazards
+from gfxforge.compiler.targets.hazards.coexecution import pad_hazards
 from gfxforge.compiler.targets.prologue import PROLOGUE
-from gfxforge.hardware.arch import ARCHITECTURES, get_arch
+from gfxforge.hardware.arch import get_arch
 from gfxforge.toolchain.llvm import assemble, disassemble
 
 GFX1250 = get_arch("gfx1250")
@@ -23,7 +24,7 @@ def program(*lines):
 
 
 def missing(asm):
-    return [hazard.missing for hazard in find_hazards(disassemble(assemble(asm, GFX1250, 32)))]
+    return [hazard.missing for hazard in find_hazards(disassemble(assemble(asm, GFX1250, 32)), GFX1250)]
 
 
 # fmt: off
@@ -133,7 +134,3 @@ def test_canary_without_padding_the_check_of_the_linked_object_fails(monkeypatch
     monkeypatch.setattr(gfx1250, "pad_hazards", lambda asm: asm)
     with pytest.raises(HazardError, match=r"`v_exp_f32.* needs \d more vector instruction\(s\) after `v_wmma"):
         compile_ir(EXP, GFX1250)
-
-
-def test_only_gfx1250s_family_is_padded():
-    assert {arch.family for arch in ARCHITECTURES.values() if has_hazards(arch)} == {GFX1250.family}

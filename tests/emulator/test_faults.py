@@ -74,6 +74,28 @@ def test_correct_code_raises_no_alarm(case):
     assert (memory < 64).all()
 
 
+@pytest.mark.parametrize(
+    ("arch", "wgp_mode", "access", "faults"),
+    [
+        ("gfx1010", 1, "ds_read_b64 v[4:5], v3 offset:4", True),
+        ("gfx1012", 1, "ds_write_b128 v3, v[4:7] offset:8", True),
+        ("gfx1010", 1, "ds_read_b96 v[4:6], v3 offset:12", True),
+        ("gfx1010", 1, "v_add_nc_u32 v3, 4, v3; ds_read_b64 v[4:5], v3 offset:4", False),
+        ("gfx1010", 1, "ds_read2_b32 v[4:5], v3 offset0:1 offset1:2", False),
+        ("gfx1010", 0, "ds_read_b64 v[4:5], v3 offset:4", False),
+        ("gfx1030", 1, "ds_read_b64 v[4:5], v3 offset:4", False),
+    ],
+)
+def test_rdna1_needs_wide_lds_accesses_aligned_in_wgp_mode(arch, wgp_mode, access, faults):
+    code = hsaco(arch, f"v_lshlrev_b32 v3, 4, v0; {access}", directives=f".amdhsa_workgroup_processor_mode {wgp_mode}")
+    try:
+        Machine(arch).load(code).kernel("test").launch(1, 32, [np.zeros(1, np.uint32)])
+        kind = None
+    except Fault as fault:
+        kind = fault.kind
+    assert kind == ("alignment" if faults else None)
+
+
 def test_an_object_or_arguments_that_do_not_match():
     with pytest.raises(Fault, match="the object is for gfx1030, but the device is a gfx1031"):
         Machine("gfx1031").load(hsaco("gfx1030", ""))

@@ -45,6 +45,12 @@ def result(arch, body):
         ("gfx1030", "v_max_f32 v2, v3, v4", 0x80000000, 0, 0),
         ("gfx1030", "v_min_f32 v2, v3, v4", 0x7FC00000, 0x3F800000, 0x3F800000),
         ("gfx1030", "v_fma_mixlo_f16 v2, v3, v3, v4 op_sel:[0,1,0] op_sel_hi:[1,1,1]", 0x3C013E00, 0x8001, 0xAAAA3E01),
+        # (1 + 2^-12)^2 - (1 + 2^-11) is 2^-24 only if the product is not rounded.
+        ("gfx906", "v_fma_mix_f32 v2, v3, v3, -v4", 0x3F800800, 0x3F801000, 0x33800000),
+        ("gfx900", "v_mad_mix_f32 v2, v3, v3, -v4", 0x3F800800, 0x3F801000, 0),
+        ("gfx1010", "v_fma_mix_f32 v2, v3, v4, 0 op_sel_hi:[1,1,0]", 1, 0x3C00, 0x33800000),
+        ("gfx900", "v_mad_mix_f32 v2, v3, v4, 0 op_sel_hi:[1,1,0]", 1, 0x3C00, 0),
+        ("gfx900", "v_mad_mixhi_f16 v2, v3, v3, v4 op_sel:[0,1,0] op_sel_hi:[1,1,1]", 0x42004000, 0x3C00, 0x47005555),
         ("gfx1030", "v_perm_b32 v2, v3, v4, 0x0d0c0804", 0x11223344, 0x8000, 0xFF00FF44),
         ("gfx1030", "v_dot2_f32_f16 v2, 0x40003c00, v3, v4", 0x44004200, 0x3F800000, 0x41400000),
         ("gfx1030", "s_mov_b32 s6, 0x40003c00; v_dot2_f32_f16 v2, v3, s6, v4", 0x44004200, 0x3F800000, 0x41400000),

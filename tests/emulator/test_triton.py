@@ -9,10 +9,12 @@ import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn, float8_e4m3fnuz, float8_e5m2
 
 from gfxforge.bench.triton_objects import OLDER_TRITON, Request, compile_all
+from gfxforge.compiler.targets.hazards import find_hazards
 from gfxforge.golden import reference
 from gfxforge.golden.reference import compare
 from gfxforge.hardware.arch import FAMILY_SAMPLES, get_arch
 from gfxforge.runtime import open_device
+from gfxforge.toolchain.llvm import disassemble
 from tests.emulator import triton_kernels
 
 os.environ[OLDER_TRITON] = os.environ["GFXFORGE_TEST_TRITON36"]
@@ -99,7 +101,8 @@ def normal():
     return lambda dtype, *shape: random.standard_normal(shape).astype(dtype)
 
 
-@pytest.mark.parametrize("arch", [arch.name for arch in FAMILY_SAMPLES])
+# No Triton compiles for gfx900, which tests/programs/ holds to clang's code instead.
+@pytest.mark.parametrize("arch", [arch.name for arch in FAMILY_SAMPLES if arch.name != "gfx900"])
 class TestTriton:
     def test_attention(self, arch, normal):
         q, k, v = normal(np.float16, 1, 2, 45, 32), normal(np.float16, 1, 2, 70, 32), normal(np.float16, 1, 2, 70, 32)
@@ -148,3 +151,10 @@ class TestTriton:
         np.testing.assert_array_equal(narrow.astype(float), x.astype(dtype).astype(float))
         run(arch, "widen", 2, narrow, back, np.int32(len(x)))
         np.testing.assert_array_equal(back, narrow.astype(np.float16))
+
+
+@pytest.mark.parametrize("arch", ["gfx906", "gfx1010"])
+def test_tritons_code_has_no_hazard_but_the_one_that_llvm_misses(arch):
+    for code in objects(arch).values():
+        for breach in find_hazards(disassemble(code.hsaco), get_arch(arch)):
+            assert (breach.rule, "_saveexec_" in breach.line.text) == ("vmem-to-scalar-write-hazard", True), breach

@@ -16,7 +16,9 @@ import pytest
 from numpy import float16, float32, float64, int32, int64
 
 from gfxforge.compiler.hip import compile_hip
+from gfxforge.compiler.targets.hazards import find_hazards, has_hazards
 from gfxforge.emulator import Fault
+from gfxforge.toolchain.llvm import disassemble
 from tests.hip_source.excerpts import File
 from tests.hip_source.running import ARCHS, load
 
@@ -129,14 +131,14 @@ class Case(NamedTuple):
     source: Callable
     kernel: str  # `warpSize` is the architecture's
     check: Callable
-    archs: tuple  # those that its authors wrote it for
+    archs: tuple  # those that have its instructions
     bug: str | None  # a name on a line of a real race in the kernel, which the emulator must report
 
 
 CASES = {}
 
 
-def case(source, kernel, archs=ARCHS, bug=None):
+def case(source, kernel, archs=(*ARCHS, "gfx900", "gfx1010"), bug=None):
     def add(check):
         CASES[check.__name__] = Case(source, kernel, check, archs, bug)
         return check
@@ -147,7 +149,9 @@ def case(source, kernel, archs=ARCHS, bug=None):
 @cache
 def _compiled(source, arch):
     kernels = [each.kernel for each in CASES.values() if each.source is source]
-    return compile_hip(GLUE + source(), arch, kernels=kernels)
+    result = compile_hip(GLUE + source(), arch, kernels=kernels)
+    assert not has_hazards(result.arch) or not find_hazards(disassemble(result.binary), result.arch)
+    return result
 
 
 def run(name, arch):

@@ -32,7 +32,21 @@ def first_value(result, name="fill"):
 
 # One of each family, and each that hiprtc does not know.
 @pytest.mark.parametrize(
-    "name", ["gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1032", "gfx1100", "gfx1153", "gfx1201", "gfx1250"]
+    "name",
+    [
+        "gfx900",
+        "gfx906",
+        "gfx908",
+        "gfx90a",
+        "gfx942",
+        "gfx950",
+        "gfx1010",
+        "gfx1032",
+        "gfx1100",
+        "gfx1153",
+        "gfx1201",
+        "gfx1250",
+    ],
 )
 def test_an_architecture_has_its_own_macros_and_code(name):
     text = f"""

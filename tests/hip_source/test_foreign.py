@@ -1,4 +1,4 @@
-"""Every foreign kernel, on every architecture that it was written for. tests/programs/ has the sample that CI runs."""
+"""Every foreign kernel, on each of its architectures. tests/programs/ has the sample that CI runs."""
 
 # needs: manual
 
