@@ -11,6 +11,7 @@ exports_files([
 # The whole of `gfxforge`, for Python targets in other modules.
 python_package(
     name = "gfxforge",
+    init = "//tools:package_init.py",
     visibility = ["//visibility:public"],
     deps = ["//cli"],
 )

@@ -5,6 +5,7 @@ package_files()
 
 exports_files([
     "launcher.sh.tpl",
+    "package_init.py",
     "pytest_main.py",
 ])
 

@@ -5,6 +5,10 @@ runfiles=$0.runfiles
 [ -d "$runfiles" ] || runfiles=$RUNFILES_DIR
 runfiles=$(cd "$runfiles" && pwd)
 main='%main%'
+python='%python_binary%'
+# Later versions of rules_python fill in these two instead, and their second stage adds the imports.
+[ "${main#%}" = "$main" ] || main='%stage2_bootstrap%'
+[ -n "$python" ] || python='%python_binary_actual%'
 main=${main#*/../}  # a program of another repository is named by way of the main one
 imports='%imports%'
 
@@ -19,4 +23,4 @@ for folder in $imports '%workspace_name%' "${main%%/*}"; do
   PYTHONPATH=$PYTHONPATH${PYTHONPATH:+:}$runfiles/$folder
 done
 export PYTHONPATH PYTHONSAFEPATH=1 PYTHONNOUSERSITE=1 PYTHONDONTWRITEBYTECODE=1
-exec "$runfiles/%python_binary%" "$runfiles/$main" "$@"
+exec "$runfiles/$python" "$runfiles/$main" "$@"

@@ -1,11 +1,12 @@
-"""py_test targets that run one file of tests/ with pytest."""
+"""Tests that run one file of tests/ with pytest."""
 
-load("@rules_python//python:defs.bzl", "py_test")
 load("@test_needs//:needs.bzl", "NEEDS")
 load("//third_party:dependencies.bzl", "WHEEL_GROUPS")
+load(":python.bzl", "locked_python_test")
 
 # What a download needs from the user's environment.
 _NETWORK_VARIABLES = [
+    "CONDA_CHANNEL_ALIAS",
     "CURL_CA_BUNDLE",
     "HF_ENDPOINT",
     "HF_HUB_DISABLE_XET",
@@ -80,7 +81,7 @@ def pytest_test(name, src, args = [], objects = "//tests:objects", tags = [], ti
       objects: the objects that it gets ready built, if it needs `objects` or `ops`.
       tags: as for any test. One with neither `gpu` nor `programs` is tagged `nogpu`.
       timeout: as for any test.
-      **kwargs: passed to py_test. `data`, `deps` and `env_inherit` add to what was found.
+      **kwargs: passed to locked_python_test. `data`, `deps` and `env_inherit` add to what was found.
     """
     found = NEEDS[src]
     folders = [file.split("/")[1] for file in found["files"] if file.count("/") > 1]
@@ -95,9 +96,9 @@ def pytest_test(name, src, args = [], objects = "//tests:objects", tags = [], ti
     for more in [_attributes_for(need) for need in found["needs"]] + [kwargs]:
         for key, values in lists.items():
             lists[key] = {value: None for value in values + more.get(key, [])}.keys()
-    py_test(
+    locked_python_test(
         name = name,
-        srcs = ["//tools:pytest_main.py"] + ["//tests:" + file.removeprefix("tests/") for file in found["files"]],
+        srcs = ["//tests:" + file.removeprefix("tests/") for file in found["files"]],
         main = "//tools:pytest_main.py",
         args = [src] + args,
         timeout = timeout,

@@ -1,6 +1,10 @@
-"""Rules that lay Python out in runfiles."""
+"""Rules that lay Python out in runfiles.
 
-load("@rules_python//python:defs.bzl", "PyInfo", "PyRuntimeInfo")
+Of rules_python they use only `PyInfo`, so that another module's py_test can depend on our libraries. Its version, its
+flags and the root module's toolchains therefore change nothing that we build.
+"""
+
+load("@rules_python//python:defs.bzl", "PyInfo")
 
 # Below the root of the runfiles. It has the shape of an installed wheel.
 _SITE = "_site"
@@ -8,8 +12,31 @@ _SITE = "_site"
 def _runfiles_of(ctx, targets):
     return ctx.runfiles().merge_all([target[DefaultInfo].default_runfiles for target in targets])
 
+def _imports(deps, own = []):
+    return depset(own, transitive = [dep[PyInfo].imports for dep in deps])
+
+def _library(ctx, folder, files = [], links = {}):
+    runfiles = ctx.runfiles(ctx.files.data, root_symlinks = links).merge(_runfiles_of(ctx, ctx.attr.deps + ctx.attr.data))
+    return [
+        DefaultInfo(files = depset(files), runfiles = runfiles),
+        PyInfo(imports = _imports(ctx.attr.deps, [folder]), transitive_sources = depset()),
+    ]
+
+_COMMON_ATTRS = {"data": attr.label_list(allow_files = True), "deps": attr.label_list(providers = [PyInfo])}
+
+def _site_packages_impl(ctx):
+    return _library(ctx, "{}/{}".format(ctx.label.repo_name, ctx.attr.folder))
+
+site_packages = rule(
+    _site_packages_impl,
+    doc = "Installed wheels, whose files are `data`, in a folder of an external repository.",
+    attrs = _COMMON_ATTRS | {"folder": attr.string(mandatory = True)},
+    provides = [PyInfo],
+)
+
 def _python_package_impl(ctx):
-    links, bytecode, args = {}, [], ctx.actions.args()
+    links = {_SITE + "/gfxforge/__init__.py": ctx.file.init} if ctx.file.init else {}
+    bytecode, args = [], ctx.actions.args()
     for src in ctx.files.srcs:
         path = "gfxforge/{}/{}".format(src.owner.package, src.owner.name)
         links["{}/{}".format(_SITE, path)] = src
@@ -28,16 +55,13 @@ def _python_package_impl(ctx):
             mnemonic = "PyCompile",
             progress_message = "Compiling the bytecode of %{label}",
         )
-    runfiles = ctx.runfiles(ctx.files.data, root_symlinks = links).merge(_runfiles_of(ctx, ctx.attr.deps + ctx.attr.data))
-    imports = depset([_SITE], transitive = [dep[PyInfo].imports for dep in ctx.attr.deps])
-    return [DefaultInfo(files = depset(bytecode), runfiles = runfiles), PyInfo(imports = imports, transitive_sources = depset())]
+    return _library(ctx, _SITE, bytecode, links)
 
 python_package = rule(
     _python_package_impl,
     doc = "A Python library whose file `x/y.py` imports as `gfxforge.x.y`, with its bytecode.",
-    attrs = {
-        "data": attr.label_list(allow_files = True),
-        "deps": attr.label_list(providers = [PyInfo]),
+    attrs = _COMMON_ATTRS | {
+        "init": attr.label(allow_single_file = [".py"], doc = "Runs on `import gfxforge`, which is otherwise only a namespace."),
         "srcs": attr.label_list(allow_files = True),
         "_compile": attr.label(cfg = "exec", default = "//tools:compile_bytecode", executable = True),
     },
@@ -66,30 +90,37 @@ def _runfiles_path(ctx, file):
     return file.short_path.removeprefix("../") if file.short_path.startswith("../") else ctx.workspace_name + "/" + file.short_path
 
 def _locked_python_impl(ctx):
-    python = ctx.attr._python[PyRuntimeInfo]
     launcher = ctx.actions.declare_file(ctx.label.name)
     ctx.actions.expand_template(
-        template = python.bootstrap_template,
+        template = ctx.file._launcher,
         output = launcher,
         is_executable = True,
         substitutions = {
-            "%imports%": ":".join(depset(transitive = [dep[PyInfo].imports for dep in ctx.attr.deps]).to_list()),
+            "%imports%": ":".join(_imports(ctx.attr.deps).to_list()),
             "%main%": _runfiles_path(ctx, ctx.file.main),
-            "%python_binary%": _runfiles_path(ctx, python.interpreter),
+            "%python_binary%": _runfiles_path(ctx, ctx.file._interpreter),
             "%workspace_name%": ctx.workspace_name,
         },
     )
-    runfiles = ctx.runfiles([ctx.file.main, python.interpreter] + ctx.files.data, transitive_files = python.files)
+    files = [ctx.file.main, ctx.file._interpreter] + ctx.files.srcs + ctx.files.data
+    runfiles = ctx.runfiles(files, transitive_files = ctx.attr._python[DefaultInfo].files)
     return [DefaultInfo(executable = launcher, runfiles = runfiles.merge(_runfiles_of(ctx, ctx.attr.deps + ctx.attr.data)))]
 
-_LOCKED_PYTHON_ATTRS = {
-    "data": attr.label_list(allow_files = True),
-    "deps": attr.label_list(providers = [PyInfo]),
+def _locked_python_test_impl(ctx):
+    return _locked_python_impl(ctx) + [RunEnvironmentInfo(ctx.attr.env, ctx.attr.env_inherit)]
+
+_PROGRAM_ATTRS = _COMMON_ATTRS | {
     "main": attr.label(allow_single_file = [".py"], mandatory = True),
-    "_python": attr.label(default = "//third_party:python", providers = [PyRuntimeInfo]),
+    "srcs": attr.label_list(allow_files = [".py"], doc = "Modules that `main` imports, by their path in the repository."),
+    "_interpreter": attr.label(allow_single_file = True, default = "@locked_python//:env/bin/python3.11"),
+    "_launcher": attr.label(allow_single_file = True, default = "//tools:launcher.sh.tpl"),
+    "_python": attr.label(default = "@locked//:python"),
 }
 
-# py_binary and py_test take the root module's Python toolchain, which our wheels need not fit.
-# What other modules run is therefore made with these.
-locked_python_binary = rule(_locked_python_impl, attrs = _LOCKED_PYTHON_ATTRS, executable = True)
-locked_python_test = rule(_locked_python_impl, attrs = _LOCKED_PYTHON_ATTRS, test = True)
+# py_binary and py_test take the root module's Python toolchain, which our wheels need not fit. These take the locked one.
+locked_python_binary = rule(_locked_python_impl, attrs = _PROGRAM_ATTRS, executable = True)
+locked_python_test = rule(
+    _locked_python_test_impl,
+    attrs = _PROGRAM_ATTRS | {"env": attr.string_dict(), "env_inherit": attr.string_list()},
+    test = True,
+)

@@ -97,11 +97,14 @@ def test_every_module_comes_out_of_bazel_with_no_other_program_and_no_registry(t
     monkeypatch.delenv("GFXFORGE_BAZEL_RULES", raising=False)
     with zipfile.ZipFile(tmp_path / "bazel", "w") as bazel:
         bazel.writestr("platforms/os/BUILD", "carried")
+        bazel.writestr("build-label.txt", "7.7.1")
+        names = ["platforms", "rules_cc", "rules_python", "zlib"]
+        bazel.writestr("embedded_tools/MODULE.bazel", "".join(f'bazel_dep(name = "{name}")\n' for name in names))
     options = Path(call(tmp_path, "rule_sets", "rule_sets.bazelrc(host.cache_dir() / 'bazel')")[1]).read_text()
     folders = {name: Path(path) for name, path in re.findall(r"--override_module=(\w+)=([^'\n]+)", options)}
     wanted = re.findall(r'bazel_dep\(name = "(\w+)"', (ROOT / "MODULE.bazel").read_text())
     assert wanted
-    assert all((folders[name] / "MODULE.bazel").is_file() for name in wanted)
+    assert all((folders[name] / "MODULE.bazel").is_file() for name in [*wanted, "zlib"])
     assert (folders["platforms"] / "os/BUILD").read_text() == "carried"
     assert re.findall(r"--registry=(\w+):", options) == ["file"]
 
@@ -112,6 +115,40 @@ def test_a_wrapper_in_place_of_bazel_is_named(tmp_path, monkeypatch):
     status, _, said = call(tmp_path, "rule_sets", "rule_sets.bazelrc(host.cache_dir() / 'bazel')")
     assert (status, folders(tmp_path)) == (2, [])
     assert "is not Bazel's own binary" in said
+
+
+def chosen(tmp_path, folder):
+    return call(tmp_path, "versions", f"versions.lock_for(Path({str(folder)!r})).stem")
+
+
+@pytest.mark.parametrize(
+    ("pin", "variable", "lock"),
+    [
+        (None, "", "bazel"),
+        (b"8.7.0", "", "bazel8"),
+        (b"\xef\xbb\xbf9.0.0 \r\n# why\r\n", "", "bazel9"),
+        (b"8.7.0\n", "9.0.0", "bazel9"),
+    ],
+)
+def test_the_variable_or_the_nearest_workspace_chooses_the_version(tmp_path, monkeypatch, pin, variable, lock):
+    monkeypatch.setenv("USE_BAZEL_VERSION", variable)
+    (tmp_path / "inner/package").mkdir(parents=True)
+    for folder in (tmp_path, tmp_path / "inner"):
+        (folder / "MODULE.bazel").touch()
+    (tmp_path / ".bazelversion").write_text("6.5.0")
+    if pin:
+        (tmp_path / "inner/.bazelversion").write_bytes(pin)
+    assert chosen(tmp_path, tmp_path / "inner/package") == (0, lock, "")
+
+
+@pytest.mark.parametrize("pin", ["8.0.0", "latest", ""])
+def test_a_version_that_is_not_locked_is_refused_with_those_that_are(tmp_path, monkeypatch, pin):
+    monkeypatch.delenv("USE_BAZEL_VERSION", raising=False)
+    (tmp_path / "MODULE.bazel").touch()
+    (tmp_path / ".bazelversion").write_text(pin)
+    status, _, said = chosen(tmp_path, tmp_path)
+    assert status == 2
+    assert f"{tmp_path}/.bazelversion asks for Bazel {pin!r}, and tools/bazel has 7.7.1, 8.7.0, 9.0.0" in said
 
 
 def test_an_index_that_never_answers_is_named(tmp_path, monkeypatch):

@@ -1,10 +1,10 @@
 """The rules as a user meets them, in a second Bazel."""
 
 import json
-import zipfile
 
 import pytest
 
+from tests.bazel.example import PYTHON_RULES, assert_builds_tests_and_releases, assert_python_verifies_a_kernel
 from tests.bazel.workspace import ROOT, Workspace
 
 RELEASED = ROOT / "tests/released/data"
@@ -17,16 +17,12 @@ def module(tmp_path_factory):
 
 
 def test_another_module_gets_objects_tests_and_a_release(module):
-    module.bazel("test", "//:release_gfx1100", "//:rmsnorm_gfx942_test", "//:filters_brighten_exact_gfx1032_test")
-    with zipfile.ZipFile(module.root / "bazel-bin/release_gfx1100.zip") as release:
-        assert sorted(name for name in release.namelist() if name[-1] != "/") == [
-            "manifest.json",
-            "ptx/exact/filters/brighten.hsaco",
-            "rmsnorm.hsaco",
-            "softmax.hsaco",
-        ]
-        entries = json.loads(release.read("manifest.json"))["objects"]
-    assert [entry["verification"]["device"] for entry in entries] == ["emulator:gfx1100"] * 3
+    assert_builds_tests_and_releases(module)
+
+
+@pytest.mark.parametrize("rule", PYTHON_RULES)
+def test_another_modules_python_gets_the_package_and_its_tools(module, rule):
+    assert_python_verifies_a_kernel(module, rule)
 
 
 def test_a_wrong_kernel_cannot_enter_a_zip(module):

@@ -24,27 +24,31 @@ def copy_checkout(folder):
     return Path(shutil.copytree(ROOT, folder, ignore=_NOT_SOURCES))
 
 
-def _fetched_repositories(module):
+def _fetched_repositories(module, version):
     """Options that lend the second Bazel the tools and wheels that the first has fetched."""
     locks = Path(os.environ["TEST_SRCDIR"]).glob("*~locked_*/lock") if "TEST_SRCDIR" in os.environ else []
     names = {lock.parent.name.rpartition("~")[2]: lock.resolve().parent for lock in locks}
-    return [f"--override_repository={module}~locked~{name}={folder}" for name, folder in names.items()]
+    prefix = f"{module}~locked~" if version.startswith("7.") else f"{module}~locked~".replace("~", "+")
+    return [f"--override_repository={prefix}{name}={folder}" for name, folder in names.items()]
 
 
 class Workspace:
     def __init__(self, checkout, root, output_base):
         self.checkout, self.root = checkout, root
         self._startup = [f"--output_base={output_base}", "--nohome_rc", "--host_jvm_args=-Xmx1g", "--max_idle_secs=120"]
-        options = _fetched_repositories("_main" if root == checkout else "gfxforge~")
+        version = (root / ".bazelversion").read_text()
+        options = _fetched_repositories("_main" if root == checkout else "gfxforge~", version)
         with (root / ".bazelrc").open("a") as rc:
             rc.writelines(f"common '{option}'\n" for option in options)
             rc.write("build --jobs=1\n")  # the first Bazel counts this test as one core
 
     @classmethod
     @contextmanager
-    def copy_of_checkout(cls, folder, module="."):
-        """`module` is the folder of the checkout in which commands run."""
+    def copy_of_checkout(cls, folder, module=".", version=None):
+        """`module` is the folder of the checkout in which commands run. `version` replaces its pin of Bazel."""
         checkout = copy_checkout(folder / "checkout")
+        if version:
+            (checkout / module / ".bazelversion").write_text(f"{version}\n")
         workspace = cls(checkout, checkout / module, folder / "output")
         try:
             yield workspace

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import rule_sets
-from .host import ROOT, THIRD_PARTY, SetupError, cache_dir, cache_path, filled_once, plain_errors
+from . import rule_sets, versions
+from .host import ROOT, SetupError, cache_dir, cache_path, filled_once, plain_errors
 from .install import locked_environment
 
 _OLDEST_PYTHON = (3, 10)  # py-rattler's
@@ -54,7 +54,7 @@ def _bazel() -> list[str]:
     """The program and the startup options that it needs."""
     if from_bazelisk := os.environ.get("BAZEL_REAL"):
         return [from_bazelisk]
-    prefix = locked_environment(THIRD_PARTY / "conda/bazel.lock")
+    prefix = locked_environment(versions.lock_for(Path.cwd()))
     # `bin/bazel` is a shim that splits its arguments at spaces, and only the helper programs of the
     # install base that came in the package can find their libraries.
     [install_base] = (path for path in (prefix / "share/bazel/install").iterdir() if path.is_dir())

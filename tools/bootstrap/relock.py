@@ -30,10 +30,17 @@ def main(arguments: Sequence[str]) -> None:
         if options.kind == "wheels":
             _relock_wheels(options.upgrade)
         elif options.kind == "conda":
-            row = _ENVIRONMENTS[options.name]
-            conda("lock", ROOT / row.get("lock", f"third_party/conda/{options.name}.lock"), *row["specs"])
+            _relock_conda(options.name)
         else:
             say("the rule sets come with Bazel, so they have no lock but that of `tools/relock conda bazel`")
+
+
+def _relock_conda(name: str) -> None:
+    row = _ENVIRONMENTS[name]
+    lock = ROOT / row.get("lock", f"third_party/conda/{name}.lock")
+    conda("lock", lock, *row["specs"])
+    if "bare" in row:
+        lock.write_text(f"{row['bare']}\n{lock.read_text(encoding='utf-8')}", encoding="utf-8")
 
 
 def _relock_wheels(upgrade: bool) -> None:
