@@ -41,6 +41,7 @@ def seconds_of(call: Call, wait: Call) -> float:
 
 def time_in_turn(calls: Sequence[Call], wait: Call) -> Times:
     """`calls` do the same work on different memory, and `wait` returns when the GPU is idle."""
+    _in_a_row(calls, wait)  # a first call may load or compile code, which would use up the warm-up
     turns, until = itertools.cycle(range(len(calls))), perf_counter() + _WARM_UP_SECONDS
     seconds = _in_a_row(calls, wait)[0]
     while perf_counter() < until:

@@ -249,3 +249,10 @@ def test_a_slow_gpu_gets_the_largest_size_that_stays_under_the_limit(name):
 
     assert stopwatch.largest_within(1.5, sizes, seconds) == sizes[3]
     assert max(tried) <= 1.5
+
+
+def test_a_slow_first_call_does_not_shorten_the_repeats(monkeypatch):
+    spent = []
+    monkeypatch.setattr(stopwatch, "perf_counter", lambda: sum(spent))
+    times = stopwatch.time_in_turn([lambda: spent.append(2**-10 if spent else 2)], lambda: None)
+    assert times.calls == 31  # fill 30 ms
