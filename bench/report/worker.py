@@ -6,14 +6,13 @@ import pickle
 import pkgutil
 import re
 import tempfile
-import time
 import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ...hardware.detect.child import NoAnswerError, ask_child
+from ...hardware.detect.child import HungError, NoAnswerError, ask_child
 from ...toolchain.storage import write_atomically
 from .privacy import scrubbed
 
@@ -27,7 +26,7 @@ _LAST_WORDS = re.compile(r"fault|error|exception|abort|assert|hang|HSA_STATUS", 
 def take(timeout: float, function: str, *args: object) -> Fields:
     """`function` is `module:name` in this package, since only the child may import torch. It takes a `Note` first."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        notes, log, start = Path(folder, "notes"), Path(folder, "log"), time.monotonic()
+        notes, log = Path(folder, "notes"), Path(folder, "log")
         log.touch()
         try:
             fields = ask_child(partial(_serve, notes, log, timeout, function, args), timeout)
@@ -35,7 +34,7 @@ def take(timeout: float, function: str, *args: object) -> Fields:
             # A GPU's runtime prints the fault before it aborts.
             said = filter(_LAST_WORDS.search, log.read_text(encoding="utf-8", errors="replace").splitlines())
             detail = "; ".join(scrubbed(line)[:240] for line in [str(error), *list(said)[-3:]])
-            fields = {"status": "hung" if time.monotonic() - start >= timeout else "crashed", "detail": detail}
+            fields = {"status": "hung" if isinstance(error, HungError) else "crashed", "detail": detail}
         return (pickle.loads(notes.read_bytes()) if notes.exists() else {}) | fields
 
 

@@ -18,6 +18,10 @@ class NoAnswerError(OSError):
     """The child crashed or hung."""
 
 
+class HungError(NoAnswerError):
+    """The child gave no answer in time, and was killed."""
+
+
 def ask_child(question: Callable[[], _T], timeout_s: float) -> _T:
     """`question()`, which must pickle, as must its answer."""
     # Files, because a pipe would be waited on for as long as any descendant holds it.
@@ -34,7 +38,7 @@ def ask_child(question: Callable[[], _T], timeout_s: float) -> _T:
         try:
             status = child.wait(timeout_s)
         except subprocess.TimeoutExpired:
-            raise NoAnswerError(f"it gave no answer in {timeout_s:g} s") from None
+            raise HungError(f"it gave no answer in {timeout_s:g} s") from None
         finally:
             child.kill()
             with suppress(subprocess.TimeoutExpired):  # a process that is stuck inside the driver does not die
