@@ -75,9 +75,10 @@ def test_the_loop_holds_the_intended_instructions(arch, kernel, which):
     assert arch.name not in TRANSPOSED_READS or TRANSPOSED_READS[arch.name] in loop
     assert (info.scratch_bytes, info.vgpr_spills, info.sgpr_spills) == (0, 0, 0)
     assert info.required_workgroup_size[0] > arch.wave_size
-    # Only a chip with no bf16 product may take f16's, and it must have both.
+    # Only a chip with no bf16 product may take f16's for bf16, and it must have both, unless they are the same.
     uses_f16 = any("f16" in mnemonic.replace("bf16", "") for mnemonic in loop)
-    assert uses_f16 == ("bf16" not in PRODUCTS[arch.name][which])
+    f16_product, bf16_product = PRODUCTS[arch.name]
+    assert uses_f16 == (which == 0 or ("bf16" not in bf16_product and bf16_product != f16_product))
 
 
 @pytest.mark.parametrize(
