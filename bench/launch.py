@@ -1,7 +1,6 @@
 """A warm call's cost to the host, and whether memory stays flat: `python -m gfxforge.bench.launch cuda:0`."""
 
 import json
-import resource
 import statistics
 import sys
 import time
@@ -11,6 +10,7 @@ from typing import TypedDict
 
 from .. import ops
 from ..runtime import open_device
+from ..toolchain.host import peak_memory_bytes
 
 _BATCHES, _CALLS = 500, 200  # a batch is too short to fill the driver's queue, which would make a launch wait
 
@@ -52,7 +52,7 @@ def measure(device_name: str) -> list[LaunchRow]:
     rows: list[LaunchRow] = []
     for case, call in cases.items():
         batch(call)
-        host, gpu = _peak_host_bytes(), torch.cuda.memory_reserved()
+        host, gpu = peak_memory_bytes(), torch.cuda.memory_reserved()
         seconds = statistics.median(batch(call) for _ in range(_BATCHES))
         rows.append(
             {
@@ -60,15 +60,11 @@ def measure(device_name: str) -> list[LaunchRow]:
                 "arch": device.arch.name,
                 "microseconds": round(seconds * 1e6, 2),
                 "calls": _BATCHES * _CALLS,
-                "host_bytes_grown": _peak_host_bytes() - host,
+                "host_bytes_grown": peak_memory_bytes() - host,
                 "gpu_bytes_grown": torch.cuda.memory_reserved() - gpu,
             }
         )
     return rows
-
-
-def _peak_host_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 if __name__ == "__main__":

@@ -58,7 +58,9 @@ def printable(value: object) -> str:
 def print_lines(*lines: object, stderr: bool = False) -> None:
     """Prints each argument as exactly one line, and flushes. Pass "" for a blank line."""
     text = "".join(f"{printable(line)}\n" for line in lines)
-    print(text, end="", file=sys.stderr if stderr else sys.stdout, flush=True)
+    stream = sys.stderr if stderr else sys.stdout
+    encoding = stream.encoding or "utf-8"  # a pipe on Windows has a code page, which lacks most letters
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end="", file=stream, flush=True)
 
 
 def print_json(document: object) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from ..hardware.arch import Arch
 from ..toolchain import locked_llvmlite
 from ..toolchain.forking import delaying_fork, slow_cached_property
+from ..toolchain.llvm import OBJECT_FEATURES
 from .isolation import isolated
 from .targets.base import Target
 from .targets.gfx1250 import HazardError
@@ -30,10 +31,10 @@ class _Job:
     optimise: Optimise
     features: str
 
-    def module(self) -> "Module":
+    def module(self, more_features: str = "") -> "Module":
         from .codegen import Module  # imports llvmlite, which in the caller's process may be another version
 
-        features = ",".join(filter(None, (self.target.features(self.wave_size), self.features)))
+        features = ",".join(filter(None, (self.target.features(self.wave_size), self.features, more_features)))
         return Module(self.ir, self.target, features, self.optimise)
 
     def emit_ir(self) -> str:
@@ -43,7 +44,7 @@ class _Job:
         return self.module().assembly()
 
     def emit_object(self) -> bytes:
-        return self.module().object()
+        return self.module(OBJECT_FEATURES).object()
 
     def assembly(self) -> str:
         return self.target.assembly(self)

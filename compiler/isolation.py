@@ -23,7 +23,7 @@ class _Child:
     """Does one piece of work at a time. It is kept, since starting it costs more than most compilations."""
 
     def __init__(self) -> None:
-        path = sys.path if locked_llvmlite.is_importable() else [str(locked_llvmlite.private_site()), *sys.path]
+        path = sys.path if locked_llvmlite.is_importable() else [str(locked_llvmlite.LLVMLITE.site()), *sys.path]
         self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"],
@@ -37,20 +37,21 @@ class _Child:
     def run(self, work: Callable[[], _T]) -> _T | Exception:
         assert self.process.stdin
         assert self.process.stdout
-        start = self._log.tell()
+        start, request = self._log.tell(), pickle.dumps((work, dict(os.environ), Path.cwd()))
         try:
-            self.process.stdin.write(pickle.dumps((work, dict(os.environ), Path.cwd())))
+            self.process.stdin.write(request)
             self.process.stdin.flush()
             outcome: _T | Exception = pickle.load(self.process.stdout)
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-            words = os.pread(self._log.fileno(), 500, start).decode(errors="replace").strip()
+        except (OSError, EOFError, pickle.UnpicklingError):
+            self._log.seek(start)
+            words = self._log.read(500).decode(errors="replace").strip()
             raise ValueError(f"LLVM failed: {words or 'it crashed'}") from None
         return outcome
 
     def close(self) -> None:
         """In a forked process this only lets go of it, since `Popen` signals nothing that is not its own child."""
         self.process.kill()
-        with self._log, suppress(BrokenPipeError), self.process:
+        with self._log, suppress(OSError), self.process:
             pass
 
 

@@ -3,7 +3,7 @@
 A lock has one `subdir/file sha256` line for each package. This file needs only host.py and py-rattler,
 so that it also runs on its own, before anything else is installed:
 
-    conda.py lock LOCK SPEC...
+    conda.py lock LOCK [--subdir=win-64] SPEC...
     conda.py install LOCK PREFIX [PACKAGE_CACHE]
 """
 
@@ -30,7 +30,10 @@ else:
     host = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("host.py"))))
 
 _CHANNEL = "conda-forge"
-_OLDEST_HOST = {"__glibc": host.OLDEST_GLIBC, "__linux": "4.18", "__unix": "0"}
+_OLDEST_HOSTS = {
+    "linux-64": {"__glibc": host.OLDEST_GLIBC, "__linux": "4.18", "__unix": "0"},
+    "win-64": {"__win": "10"},
+}
 _LOCK_LINE = re.compile(r"(([\w-]+)/([\w.+-]+)-([\w.+!]+)-([\w.+]+)\.(?:conda|tar\.bz2))\s+([0-9a-fA-F]{64})")
 # Marker files. The first means that we may replace the folder, and the second that the installation is complete.
 _STARTED, _FINISHED = ".install-started", ".install-finished"
@@ -236,13 +239,18 @@ async def _unpack(lock: Path, prefix: Path, package_cache: Path) -> None:
 async def _solve(lock: Path, specs: Sequence[str]) -> None:
     import rattler
 
+    subdir = "linux-64"
+    if specs[0].startswith("--subdir="):
+        subdir, specs = specs[0].partition("=")[2], specs[1:]
     oldest = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
-        for name, version in _OLDEST_HOST.items()
+        for name, version in _OLDEST_HOSTS[subdir].items()
     ]
     # Nothing reports an index's progress, so its limit is for the whole request.
     gateway = rattler.Gateway(client=rattler.Client(timeout=math.ceil(5 * _timeout())))
-    records = await rattler.solve([_channel()], specs, gateway, ["linux-64", "noarch"], virtual_packages=oldest)
+    records = await rattler.solve(
+        [_channel()], specs, gateway, [rattler.Subdir(subdir), "noarch"], virtual_packages=oldest
+    )
     lines = sorted(f"{record.subdir}/{record.file_name} {(record.sha256 or b'').hex()}\n" for record in records)
     lock.write_text("".join(lines), encoding="utf-8")
 

@@ -65,6 +65,13 @@ if sys.platform == "win32":
         """The driver's. A full path keeps the current folder and PATH out of the search."""
         yield from _hip_files(Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32"))
 
+    def load_hip(name: str) -> ctypes.CDLL:
+        """HIP asks for comgr by its bare name, so the one beside it is loaded first, as ROCm's wheels do."""
+        if (folder := Path(name).parent).name.lower() == "bin":
+            for comgr in folder.glob("amd_comgr*.dll"):
+                ctypes.CDLL(str(comgr))
+        return ctypes.CDLL(name)
+
     def math_library() -> ctypes.CDLL:
         """C's math library, which Python has already loaded."""
         return ctypes.CDLL("ucrtbase")
@@ -72,6 +79,12 @@ if sys.platform == "win32":
     def memory() -> Memory | None:
         status = _MemoryStatus(ctypes.sizeof(_MemoryStatus))
         return Memory(*status.sizes[:2]) if _kernel32().GlobalMemoryStatusEx(ctypes.byref(status)) else None
+
+    def peak_memory_bytes() -> int:
+        counters = (ctypes.c_uint64 * 9)()  # PROCESS_MEMORY_COUNTERS
+        if not _kernel32().K32GetProcessMemoryInfo(wintypes.HANDLE(-1), counters, ctypes.sizeof(counters)):
+            raise ctypes.WinError(ctypes.get_last_error())
+        return int(counters[1])
 
     def usable_cores() -> int:
         return os.cpu_count() or 1
@@ -114,6 +127,9 @@ else:
             yield from _hip_files_below(root)
         yield from (HIP_LIBRARY + version for version in (".7", ".6", "", ".5"))
 
+    def load_hip(name: str) -> ctypes.CDLL:
+        return ctypes.CDLL(name)
+
     def math_library() -> ctypes.CDLL:
         """C's math library, which Python has already loaded."""
         return ctypes.CDLL(None)
@@ -125,6 +141,11 @@ else:
             return None
         found = re.findall(r"^Mem(?:Total|Available):\s+(\d+) kB", text, re.MULTILINE)
         return Memory(*(int(kibibytes) * 1024 for kibibytes in found)) if len(found) == 2 else None
+
+    def peak_memory_bytes() -> int:
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
     def usable_cores() -> int:
         return len(os.sched_getaffinity(0))
@@ -158,7 +179,7 @@ def memory_bytes() -> int:
 
 def release() -> str:
     """The system's version, without the builder's name that may follow it."""
-    return re.split(r"[^\d.]", platform.version() if NAME == "Windows" else platform.release())[0]
+    return re.split(r"[^\d.]", platform.version() if sys.platform == "win32" else platform.release())[0]
 
 
 def linux_version() -> tuple[int, ...]:

@@ -1,4 +1,7 @@
-"""Compiles, assembles, links, disassembles and finds source lines with the locked LLVM tools."""
+"""Compiles, assembles, links, disassembles and finds source lines with the locked LLVM tools.
+
+A system without them links with Zig's lld, and has the code generator list the instructions in each object.
+"""
 
 import json
 import re
@@ -9,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..hardware.arch import Arch
-from . import conda, host
+from . import code_dump, conda, host, zig
 from .listings import Line as Line
 from .listings import stored_listing
 from .locked_tools import LockedTools
@@ -17,6 +20,7 @@ from .locked_tools import ToolError as ToolError
 
 TRIPLE = "amdgcn-amd-amdhsa"
 LOCK = Path(__file__).with_name("llvm.conda.lock")
+OBJECT_FEATURES = "" if host.HAS_LLVM_TOOLS else code_dump.FEATURE  # for the code generator
 
 _PROGRAMS = {
     "linker": "ld.lld",
@@ -33,7 +37,10 @@ _LINE = re.compile(r"^\t(.*?) *// ([0-9A-F]{8,}):((?: [0-9A-F]{8}\b| [0-9A-F]{2}
 
 def link(obj: bytes) -> bytes:
     """Links a relocatable object into an hsaco."""
-    return _run("linker", "-shared", "--no-undefined", "--threads=1", host.STDIN_PATH, "-o", "-", stdin=obj)
+    options = ("-shared", "--no-undefined", "--threads=1")
+    if not host.HAS_LLVM_TOOLS:
+        return zig.link(obj, [*options, f"--compress-sections={code_dump.SECTION}=zlib"])
+    return _run("linker", *options, host.STDIN_PATH, "-o", "-", stdin=obj)
 
 
 def assemble(asm: str, arch: Arch, wave_size: int) -> bytes:
@@ -55,6 +62,8 @@ def generate_code(ir: str, *options: str) -> bytes:
 def disassemble(hsaco: bytes) -> list[Line]:
     """Every instruction of a code object, in address order."""
     if lines := stored_listing(hsaco):
+        return lines
+    if not host.HAS_LLVM_TOOLS and (lines := code_dump.dumped_listing(hsaco)):
         return lines
     lines = _objdump(hsaco)
     # On gfx1250, an immediate write to MODE also selects the high registers, from bits 12 to 19 of its constant.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import conda
+from . import conda, host
 from .forking import delaying_fork
 from .storage import cache_dir
 
@@ -63,6 +63,8 @@ class LockedTools:
         env: Mapping[str, str] | None = None,
     ) -> bytes:
         """The output of the file that `locate` finds in the prefix: a program, or a library that `loader` runs."""
+        if not host.HAS_LLVM_TOOLS:
+            raise conda.InstallError(f"this needs the {tool}, which gfxforge has only on Linux; run it under WSL")
         for repair in (False, True):
             prefix = self.prefix(repair=repair)
             file = locate(prefix)

@@ -55,9 +55,7 @@ class Layout(NamedTuple):
     memoryBusWidth: int
 
 
-LAYOUT = Layout(
-    1472, 288, 388, 592, 584, 588, 1160, 396, 348, 608, 612
-)  # fixed by the version in hipDeviceProp_tR0600's name
+LAYOUT = Layout(1472, 288, 388, 592, 584, 588, 1160, 396, 348, 608, 612)  # hipDeviceProp_tR0600
 LAYOUT_5 = Layout(792, 256, 336, 364, 368, 372, 396, 652, 308, 312, 316)
 
 
@@ -136,7 +134,7 @@ def load_library(names: list[str]) -> ctypes.CDLL:
     failures = []
     for name in names:
         try:
-            return ctypes.CDLL(name)
+            return host.load_hip(name)
         except OSError as error:
             # A bare name is only a guess, unless the loader found it and then missed something else.
             if len(names) == 1 or Path(name).is_absolute() or not str(error).startswith(f"{name}:"):

@@ -1,6 +1,8 @@
 """Users' text can neither forge a line of a command's output nor drive the terminal."""
 
+import io
 import json
+import sys
 import warnings
 
 import pytest
@@ -86,3 +88,10 @@ def test_a_manifest_cannot_forge_a_line(tmp_path, monkeypatch, capsys, command, 
     printed = "".join(capsys.readouterr())
     assert ESCAPED.lower() in printed.lower() or command == "install"
     assert all(line.isprintable() and not line.startswith("passed") for line in printed.split("\n"))
+
+
+def test_a_letter_that_the_streams_encoding_lacks_is_escaped(monkeypatch):
+    stream = io.TextIOWrapper(io.BytesIO(), "cp1252", newline="")
+    monkeypatch.setattr(sys, "stdout", stream)
+    print_lines("Zoë И")
+    assert stream.buffer.getvalue() == b"Zo\xeb \\u0418\n"

@@ -5,7 +5,6 @@ By itself it only lists its GPUs, which is all that another process can ask it. 
 
 import ctypes
 import subprocess
-from pathlib import Path
 
 from llvmlite import binding
 
@@ -19,22 +18,26 @@ FAULTS = {"crashes": "store volatile i32 0, ptr null", "hangs": "call i32 @pause
 
 def build(path, gpus, version=(7, 1), fault=None):
     """Each of `gpus` has the arguments of `properties`. With a `fault`, counting them does that."""
+    return link(path, _source(gpus, version, fault, "dllexport" if path.suffix == ".dll" else ""))
+
+
+def link(path, ir, *more_options):
     is_dll = path.suffix == ".dll"
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     target = binding.Target.from_triple("x86_64-pc-windows-msvc" if is_dll else "x86_64-unknown-linux-gnu")
-    module = binding.parse_assembly(_source(gpus, version, fault, "dllexport" if is_dll else ""))
+    module = binding.parse_assembly(ir)
     path.parent.mkdir(parents=True, exist_ok=True)
     relocatable = path.with_name("mock.o")
     relocatable.write_bytes(target.create_target_machine(reloc="pic", codemodel="small").emit_object(module))
     options = ["-flavor", "link", "/dll", "/noentry", "/noimplib", f"/out:{path.name}"]
     command = [llvm.tools_prefix() / "bin/ld.lld", *(options if is_dll else ["-shared", "-o", path.name]), "mock.o"]
-    subprocess.run(command, cwd=path.parent, check=True)
+    subprocess.run([*command, *more_options], cwd=path.parent, check=True)
     relocatable.unlink()
     return path
 
 
-def attach(path: Path, fake):
+def attach(path, fake):
     library = ctypes.CDLL(str(path))
     for name in symbols(fake.release).values():
         ctypes.c_void_p.in_dll(library, f"behind_{name}").value = ctypes.cast(
