@@ -1,7 +1,8 @@
-"""Downloads and unpacks Debian packages with private lists. Needs no root and installs nothing."""
+"""Downloads and unpacks Debian packages with private lists or from a lock. Needs no root and installs nothing."""
 
 from __future__ import annotations
 
+import re
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ from .host import SetupError, run
 
 SUITE = "forky"
 _TIMEOUT_SECONDS = 30
+_APT_HELPER = "/usr/lib/apt/apt-helper"
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
@@ -52,4 +54,22 @@ def unpack(mirror: str, packages: Iterable[str], root: Path) -> None:
             cause = f"the mirror took the connection, and then closed it or timed out after {_TIMEOUT_SECONDS} s"
             raise SetupError(f"{error}\n{cause}") from None
         for package in sorted((work / "archives").glob("*.deb")):
+            run("dpkg-deb", "--extract", package, root)
+
+
+def write_lock(lock: Path, packages: Iterable[str]) -> None:
+    """A line `pool/file sha256` for each, at the version that this machine's apt would install."""
+    records = run("apt-cache", "show", "--no-all-versions", *packages)
+    files, hashes = (re.findall(rf"^{field}: (.*)", records, re.MULTILINE) for field in ("Filename", "SHA256"))
+    lock.write_text("".join(sorted(f"{file} {sha256}\n" for file, sha256 in zip(files, hashes))), encoding="utf-8")  # noqa: B905
+
+
+def unpack_locked(lock: Path, root: Path) -> None:
+    """Exactly the packages of the lock. apt checks their hashes."""
+    if (mirror := find_mirror()) is None:
+        raise SetupError(f"the packages of {lock.name} need a machine whose apt has a Debian mirror")
+    with tempfile.TemporaryDirectory() as work:
+        for file, sha256 in (line.split() for line in lock.read_text(encoding="utf-8").splitlines()):
+            package, limit = Path(work, Path(file).name), f"-oAcquire::http::Timeout={_TIMEOUT_SECONDS}"
+            run(_APT_HELPER, limit, "download-file", f"{mirror.rstrip('/')}/{file}", package, f"SHA256:{sha256}")
             run("dpkg-deb", "--extract", package, root)
