@@ -64,7 +64,9 @@ def _subjects(paths: list[Path], archs: list[str], names: list[str] | None) -> "
     from ..golden.verify.release import architecture_subjects, release_subjects
     from ..runtime import open_device
     from ..runtime.objects.release import Release
+    from ..toolchain.locked_tools import require_tools
 
+    require_tools("disassembler")
     if not paths and not archs:
         raise ValueError("say what to mutate: a release zip or --arch")
     subjects = []

@@ -5,6 +5,7 @@ Each row has an instruction's text and its encoding before linking. Every encodi
 
 import io
 import re
+import struct
 import zlib
 from collections.abc import Iterator
 
@@ -14,9 +15,20 @@ FEATURE = "+DumpCode"
 SECTION = ".AMDGPU.disasm"
 
 _ROW = re.compile(r"^\t(.*?) *; ([0-9A-F]{8}(?: [0-9A-F]{8})*)$", re.MULTILINE)
-_SYMBOLIC = re.compile(r'(?<= )[^ ,]*["@][^ ,]*')  # an operand with a label or a relocation
+_SHOWN = re.compile(r"^\t(.*?) *; encoding: \[(.*)\]", re.MULTILINE)
+_SYMBOLIC = re.compile(r'(?<= )[^ ,]*(?:["@]|\.L)[^ ,]*')  # an operand with a label or a relocation
 # What the assembler adds: to align code, to end it, and after a branch whose offset gfx1010 would get wrong.
 _PADDING = {b"\x00\x00\x80\xbf": "s_nop 0", b"\x00\x00\x9f\xbf": "s_code_end"}
+
+
+def as_directives(shown: str) -> str:
+    """For code that goes through the assembler: the same section, from what that prints with `-show-encoding`."""
+    directives = [f".section {SECTION}"]
+    for text, encoding in _SHOWN.findall(shown):
+        listed = bytes(0 if byte.isalpha() else int(byte, 16) for byte in encoding.split(","))  # a letter is a fixup
+        words = " ".join(f"{word:08X}" for (word,) in struct.iter_unpack("<I", listed))
+        directives.append(f'.ascii "\\t{text} ; {words}\\n"')
+    return "\n".join(["", *directives, ""])
 
 
 def dumped_listing(hsaco: bytes) -> list[Line] | None:

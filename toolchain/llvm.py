@@ -1,6 +1,6 @@
 """Compiles, assembles, links, disassembles and finds source lines with the locked LLVM tools.
 
-A system without them links with Zig's lld, and has the code generator list the instructions in each object.
+A system without them links and assembles with Zig's LLVM, and has each object carry its own listing.
 """
 
 import json
@@ -15,7 +15,7 @@ from ..hardware.arch import Arch
 from . import code_dump, conda, host, zig
 from .listings import Line as Line
 from .listings import stored_listing
-from .locked_tools import LockedTools
+from .locked_tools import LockedTools, require_tools
 from .locked_tools import ToolError as ToolError
 
 TRIPLE = "amdgcn-amd-amdhsa"
@@ -45,8 +45,15 @@ def link(obj: bytes) -> bytes:
 
 def assemble(asm: str, arch: Arch, wave_size: int) -> bytes:
     """Assembles text into a relocatable object."""
-    target = (f"-triple={TRIPLE}", f"-mcpu={arch.name}", f"-mattr=+wavefrontsize{wave_size}")
-    return _run("assembler", *target, "--amdhsa-code-object-version=5", "-filetype=obj", stdin=asm.encode())
+    feature, version = f"+wavefrontsize{wave_size}", "--amdhsa-code-object-version=5"
+    if host.HAS_LLVM_TOOLS:
+        target = (f"-triple={TRIPLE}", f"-mcpu={arch.name}", f"-mattr={feature}")
+        return _run("assembler", *target, version, "-filetype=obj", stdin=asm.encode())
+    if arch.isa == "gfx12.5":
+        require_tools("disassembler")  # nothing else says which registers above v255 an instruction names
+    shown = zig.assemble(asm, TRIPLE, arch.name, feature, "-mllvm", version, "-filetype", "asm", "-show-encoding")
+    listed = asm + code_dump.as_directives(shown.decode())
+    return zig.assemble(listed, TRIPLE, arch.name, feature, "-mllvm", version, "-filetype", "obj")
 
 
 def optimise(ir: bytes, *options: str) -> str:

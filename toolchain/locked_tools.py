@@ -18,6 +18,11 @@ class ToolError(ValueError):
     """A tool refused its input."""
 
 
+def require_tools(tool: str) -> None:
+    if not host.HAS_LLVM_TOOLS:
+        raise conda.InstallError(f"this needs the {tool}, which gfxforge has only on Linux; run it under WSL")
+
+
 @dataclass(frozen=True)
 class LockedTools:
     name: str  # of the folder in the cache, and of the variable
@@ -63,8 +68,7 @@ class LockedTools:
         env: Mapping[str, str] | None = None,
     ) -> bytes:
         """The output of the file that `locate` finds in the prefix: a program, or a library that `loader` runs."""
-        if not host.HAS_LLVM_TOOLS:
-            raise conda.InstallError(f"this needs the {tool}, which gfxforge has only on Linux; run it under WSL")
+        require_tools(tool)
         for repair in (False, True):
             prefix = self.prefix(repair=repair)
             file = locate(prefix)

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from elftools.elf.elffile import ELFFile
 
+from gfxforge.hardware.arch import get_arch
+from gfxforge.kernels.catalogue import spec_named
 from gfxforge.toolchain.code_object import CodeObject
 from tests.docs.pages import ROOT, read_blocks, snippets
 from tests.programs.wine import USER, Windows
@@ -148,6 +150,13 @@ def test_a_fresh_compile_is_verified_and_kept_in_the_users_cache(windows):
     assert list(windows.home.glob("AppData/Local/gfxforge/**/objects-v1/*"))
 
 
+def test_rdna1_goes_through_the_assembler_and_gives_linuxs_code(windows):
+    name, arch = "gemm_fma_f16", get_arch("gfx1010")
+    windows.run("gfxforge", "build", name, "--arch", arch.name, "-o", "rdna1.hsaco")
+    assert loaded((windows.home / "rdna1.hsaco").read_bytes()) == loaded(spec_named(name).compile(arch).binary)
+    assert "1 passed, 0 failed" in windows.run("gfxforge", "verify", "--arch", arch.name, "--kernel", name)[0]
+
+
 def test_beside_another_llvmlite_a_child_compiles_and_may_die(windows):
     assert "LLVM failed: LLVM ERROR: Inline asm not supported" in windows.script(BESIDE_ANOTHER_LLVMLITE)
     assert loaded((windows.home / "isolated.hsaco").read_bytes()) == loaded(hsaco("gfx1100"))
@@ -205,7 +214,8 @@ def test_a_report(windows):
     ("arguments", "tool"),
     [
         ("hip a.hip --arch gfx1100 -o a.hsaco", "HIP compiler"),
-        ("build reduce_f16 --arch gfx1250 -o a.hsaco", "assembler"),
+        ("build reduce_f16 --arch gfx1250 -o a.hsaco", "disassembler"),
+        ("mutate --arch gfx1151", "disassembler"),
         ("inspect linux.hsaco", "disassembler"),
     ],
 )

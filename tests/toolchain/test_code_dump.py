@@ -8,13 +8,15 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from gfxforge.compiler import backend
+from gfxforge.compiler.targets import rdna1
 from gfxforge.emulator import program
 from gfxforge.golden.verify.checks import check_object
 from gfxforge.golden.verify.gate import judge
 from gfxforge.hardware.arch import get_arch
 from gfxforge.kernels.catalogue import spec_named
 from gfxforge.runtime.emulated import EmulatorDevice
-from gfxforge.toolchain.code_dump import FEATURE, SECTION, dumped_listing
+from gfxforge.toolchain import llvm
+from gfxforge.toolchain.code_dump import FEATURE, SECTION, as_directives, dumped_listing
 from gfxforge.toolchain.llvm import disassemble
 
 # It has a branch, a relocation and padding between its functions.
@@ -43,7 +45,13 @@ def spelled_alike(lines):
 
 @pytest.fixture(autouse=True)
 def _as_on_windows(monkeypatch):
+    def assemble(asm, arch, wave_size):
+        target = (f"-triple={llvm.TRIPLE}", f"-mcpu={arch}", f"-mattr=+wavefrontsize{wave_size}")
+        shown = llvm._run("assembler", *target, "-show-encoding", stdin=asm.encode()).decode()
+        return llvm.assemble(asm + as_directives(shown), arch, wave_size)
+
     monkeypatch.setattr(backend, "OBJECT_FEATURES", FEATURE)
+    monkeypatch.setattr(rdna1, "assemble", assemble)
 
 
 @pytest.mark.parametrize("arch", ["gfx900", "gfx942", "gfx1010", "gfx1100", "gfx1201"])
@@ -52,7 +60,7 @@ def test_it_is_the_disassembly(arch):
     assert spelled_alike(dumped_listing(hsaco)) == spelled_alike(disassemble(hsaco))
 
 
-@pytest.mark.parametrize("arch", ["gfx1100", "gfx1201"])
+@pytest.mark.parametrize("arch", ["gfx1010", "gfx1100", "gfx1201"])
 @pytest.mark.parametrize("name", ["append_bf16_kve4m3", "dequant_e4m3_f16"])
 def test_halves_of_registers_mean_the_same_in_its_notation(monkeypatch, arch, name):
     spec, chip = spec_named(name), get_arch(arch)
