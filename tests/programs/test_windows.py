@@ -130,7 +130,7 @@ def test_the_manuals_commands_verify_a_released_object_with_nothing_fetched(wind
 
 
 def test_the_readmes_example(windows):
-    (example,) = (block for block in read_blocks(ROOT / "README.md") if "emulator:gfx1100" in block.text)
+    (example,) = (block for block in read_blocks(ROOT / "README.md") if "out = attention(" in block.text)
     assert windows.script(example.text + "print(out.shape)").strip() == "(1, 8, 100, 64)"
 
 
@@ -145,13 +145,14 @@ def test_a_fresh_compile_gives_the_code_that_linux_released(windows, wheel):
 
 
 def test_a_fresh_compile_is_verified_and_kept_in_the_users_cache(windows):
-    said, _ = windows.run("gfxforge", "verify", "--arch", "gfx1201", "--kernel", "attention_wmma_f16_d64")
+    name = "attention_wmma_bf16_d48"  # in no wheel
+    said, _ = windows.run("gfxforge", "verify", "--arch", "gfx1201", "--kernel", name)
     assert "1 passed, 0 failed" in said
     assert list(windows.home.glob("AppData/Local/gfxforge/**/objects-v1/*"))
 
 
 def test_rdna1_goes_through_the_assembler_and_gives_linuxs_code(windows):
-    name, arch = "gemm_fma_f16", get_arch("gfx1010")
+    name, arch = "append_f16_kve5m2fnuz", get_arch("gfx1010")  # in no wheel
     windows.run("gfxforge", "build", name, "--arch", arch.name, "-o", "rdna1.hsaco")
     assert loaded((windows.home / "rdna1.hsaco").read_bytes()) == loaded(spec_named(name).compile(arch).binary)
     assert "1 passed, 0 failed" in windows.run("gfxforge", "verify", "--arch", arch.name, "--kernel", name)[0]

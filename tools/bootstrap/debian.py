@@ -68,8 +68,10 @@ def unpack_locked(lock: Path, root: Path) -> None:
     """Exactly the packages of the lock. apt checks their hashes."""
     if (mirror := find_mirror()) is None:
         raise SetupError(f"the packages of {lock.name} need a machine whose apt has a Debian mirror")
+    # As root, apt would change to the user `_apt`, whom Bazel's sandbox does not have.
+    apt = [_APT_HELPER, f"-oAcquire::http::Timeout={_TIMEOUT_SECONDS}", "-oAPT::Sandbox::User=root"]
     with tempfile.TemporaryDirectory() as work:
         for file, sha256 in (line.split() for line in lock.read_text(encoding="utf-8").splitlines()):
-            package, limit = Path(work, Path(file).name), f"-oAcquire::http::Timeout={_TIMEOUT_SECONDS}"
-            run(_APT_HELPER, limit, "download-file", f"{mirror.rstrip('/')}/{file}", package, f"SHA256:{sha256}")
+            package = Path(work, Path(file).name)
+            run(*apt, "download-file", f"{mirror.rstrip('/')}/{file}", package, f"SHA256:{sha256}")
             run("dpkg-deb", "--extract", package, root)
