@@ -1,5 +1,6 @@
 """AMD GPUs."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
@@ -23,6 +24,7 @@ _RAW_BUFFER = 0x27000  # the last word of a descriptor of plain 32-bit data
 _SCALAR_LINE, _MOST_PREFETCHED = 64, 24
 _QUAD_PERMUTATIONS = {1: 0xB1, 2: 0x4E}
 _DPP_ROW_XMASK = 0x160
+_KERNEL_TO_QUOTE = re.compile(r"^(\t\.amdhsa_kernel )(?![\w.$]+$)(.+)$", re.ASCII | re.MULTILINE)
 
 
 class Amdgpu(Target):
@@ -83,6 +85,10 @@ class Amdgpu(Target):
             sinks_products=arch.has_wgp_mode,
             bound_by_memory=current().bound_by_memory,
         )
+
+    def assembly(self, llvm: CodeGenerator) -> str:
+        """LLVM quotes a name such as `größe` everywhere but in this directive, which its assembler then refuses."""
+        return _KERNEL_TO_QUOTE.sub(r'\1"\2"', llvm.emit_assembly())
 
     def binary(self, llvm: CodeGenerator) -> bytes:
         return link(llvm.emit_object())

@@ -44,7 +44,7 @@ class Gfx1250(Amdgpu):
 
     def _repaired(self, llvm: CodeGenerator) -> tuple[str, bytes]:
         """The repaired assembly, and its object, which is checked again."""
-        asm = pad_hazards(with_prologues(llvm.emit_assembly()))
+        asm = pad_hazards(with_prologues(super().assembly(llvm)))
         for _ in range(2):
             hsaco = link(assemble(asm, self.arch, llvm.wave_size))
             lines = disassemble(hsaco)

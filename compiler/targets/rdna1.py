@@ -8,7 +8,7 @@ from .hazards.errata import pad_exec_writes
 
 class Rdna1(Amdgpu):
     def assembly(self, llvm: CodeGenerator) -> str:
-        return pad_exec_writes(llvm.emit_assembly())
+        return pad_exec_writes(super().assembly(llvm))
 
     def binary(self, llvm: CodeGenerator) -> bytes:
         return link(assemble(self.assembly(llvm), self.arch, llvm.wave_size))

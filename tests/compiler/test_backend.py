@@ -87,3 +87,11 @@ def test_an_isolated_abort_is_an_error_and_the_next_compilation_works(threaded):
     with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match=r"LLVM failed: .*Cannot select"):
         list((pool.map if threaded else map)(partial(compile_ir, arch=arch, isolate=True), [ir]))
     assert compile_ir(IR, arch, isolate=True).binary == compile_ir(IR, arch).binary
+
+
+@pytest.mark.parametrize("arch", ["gfx1010", "gfx1100", "gfx1250"])
+@pytest.mark.parametrize("name", ["_Z7größePf", "a-b", "two.$"])
+def test_a_kernel_keeps_any_name_whether_or_not_its_code_goes_through_the_assembler(arch, name):
+    plain, named = (compile_ir(IR.replace("@store", f'@"{each}"'), get_arch(arch)).binary for each in ("store", name))
+    assert list(CodeObject.parse(named).kernels) == [name]
+    assert [line.text for line in disassemble(named)] == [line.text for line in disassemble(plain)]
