@@ -1,5 +1,6 @@
 """The tile language in which kernels are written. docs/writing-kernels.md teaches it, and docs/language.md lists it."""
 
+from ..toolchain.integers import cdiv
 from .ir.dtypes import (
     DType,
     bf16,
@@ -20,7 +21,7 @@ from .ir.dtypes import (
     u64,
 )
 from .ir.errors import KernelError
-from .ir.layout import SCALAR, Axis, Layout, cdiv, copy_layout
+from .ir.layout import SCALAR, Axis, Layout, copy_layout
 from .tile.control import Variable, loop, repeat_while, when
 from .tile.convert import narrow_quickly, narrow_to_nearest, narrowing_gain
 from .tile.derivatives import differentiable, full, where, with_derivative

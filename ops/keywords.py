@@ -54,7 +54,7 @@ def parse(q: Tensor, given: Keywords, *, backward: bool = False) -> Parsed:
     for name in given:
         if name not in Keywords.__annotations__ or (backward and name == "segments"):
             raise ValueError(f"the {'backward' if backward else 'forward'} pass takes no option {name!r}")
-    causal, diagonal, scale, segments = (given.get(name) for name in ("causal", "diagonal", "scale", "segments"))
+    causal, diagonal = given.get("causal"), given.get("diagonal")
     for name, alignment in (("causal", causal), ("diagonal", diagonal)):
         if alignment is not None and (not isinstance(alignment, str) or alignment not in _ALIGNMENTS):
             raise ValueError(f"{name} must be None, 'top_left' or 'bottom_right', not {alignment!r}")

@@ -23,7 +23,7 @@ class Estimate:
     seconds: float  # with the cost of the launch
     cycles: float  # of the shader clock, from the first wave's start to the last one's end
     clock_mhz: float  # that the card sustains under this load
-    peak_share: float  # of the matrix (or dot product) peak at the highest clock, counting masked work too
+    peak_share: float  # of the products' peak at the highest clock, counting masked work too
     busy: Mapping[str, float]  # each unit's share of `cycles`, over the whole card
     lds_conflict_share: float  # of the banks' busy cycles
     dram_bytes: float

@@ -2,6 +2,7 @@
 
 
 def cdiv(number: int, divisor: int) -> int:
+    """The quotient, rounded up."""
     return (number + divisor - 1) // divisor
 
 

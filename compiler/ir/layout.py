@@ -93,11 +93,6 @@ def log2(power_of_two: int) -> int:
     return power_of_two.bit_length() - 1
 
 
-def cdiv(number: int, divisor: int) -> int:
-    """The quotient, rounded up."""
-    return (number + divisor - 1) // divisor
-
-
 def is_power_of_two(number: int) -> bool:
     return number > 0 and number & (number - 1) == 0
 

@@ -6,7 +6,7 @@ from functools import partial
 from math import prod
 
 from ...hardware.arch import Arch
-from ..ir.layout import cdiv
+from ...toolchain.integers import round_up
 from .frame import Frame
 from .instructions import lower_instruction
 from .source import Source
@@ -113,10 +113,8 @@ class Unit:
             seen |= new
         shared = [item for item in reached if isinstance(item, Variable) and item.space == "shared"]
         largest = max(map(alignment_of, shared), default=1)
-        needed = sum(
-            cdiv(max(size_of(item), 1), alignment_of(item)) * alignment_of(item) for item in shared if not item.external
-        )
-        if cdiv(needed, largest) * largest > self.arch.lds_bytes:
+        needed = sum(round_up(max(size_of(item), 1), alignment_of(item)) for item in shared if not item.external)
+        if round_up(needed, largest) > self.arch.lds_bytes:
             reason = f"{entry.name} needs {needed} bytes of shared memory, and {self.arch} has {self.arch.lds_bytes}"
             raise self.source.error(reason, entry.line)
 

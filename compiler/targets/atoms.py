@@ -147,7 +147,7 @@ def _table(*atoms: Atom) -> dict[Key, Atom]:
     return {atom.key: atom for atom in atoms}
 
 
-# For each value of `Arch.matrix`.
+# For each value of `Arch.matrix` that names a matrix unit.
 ATOMS = {
     "mfma_cdna1": _table(
         _cdna(f16, f16, f32, 16, _mfma("mfma.f32.16x16x16f16", f16), _CDNA1),

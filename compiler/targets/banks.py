@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...hardware.arch import Arch
 from ...hardware.lds import phases
-from ..ir.layout import cdiv
+from ...toolchain.integers import round_up
 
 _ALIGNMENT = 16
 _BEAM = 24  # paddings of the earlier bits that the search keeps
@@ -50,7 +50,7 @@ def row_strides(
     lie end to end.
     """
     served, bits = [_served(access, arch) for access in accesses], range((rows - 1).bit_length())
-    row_bytes = cdiv(row_bytes, _ALIGNMENT) * _ALIGNMENT
+    row_bytes = round_up(row_bytes, _ALIGNMENT)
     best: list[dict[int, int]] = [{}]
     for bit in [*dense, *(bit for bit in bits if bit not in dense)]:
         concerned = [each.bank_bytes for each in served if _moves_within_a_group(each, bit) and bit not in dense]

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ..ir.layout import cdiv
+from ...toolchain.integers import cdiv
 
 FENCE = "call void @llvm.amdgcn.sched.barrier(i32 0)"
 _PRIORITY = "call void @llvm.amdgcn.s.setprio(i16 {})"

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple, get_args, get_type_hints
 
+from ...toolchain.integers import cdiv
 from ..ir.dtypes import DType, address, f16, f32, i8, i16, i32, i64, u8, u16, u32, u64
 from ..ir.errors import KernelError
-from ..ir.layout import cdiv
 from ..targets.lookup import current_target
 from .memory import Pointer
 from .tiles import Tile

@@ -7,10 +7,11 @@ from functools import reduce
 from itertools import pairwise
 from operator import or_
 
+from ...toolchain.integers import round_up
 from ..ir.builder import Allocation, Value, current
 from ..ir.dtypes import DType, boolean, lds_address
 from ..ir.errors import KernelError, LdsBudgetError
-from ..ir.layout import Axis, Layout, cdiv, is_power_of_two, log2
+from ..ir.layout import Axis, Layout, is_power_of_two, log2
 from ..targets.banks import Access, row_strides
 from ..targets.lookup import current_target
 from ..targets.reads import Move, choose_read, lane_moves
@@ -226,7 +227,7 @@ def allocate(
         dense = tuple(log2(stride) for stride in written_as.rows.strides[: log2(builder.arch.wave_size)] if stride)
     strides = row_strides(rows, columns * dtype.size, tuple(accesses) if builder.pads_lds else (), builder.arch, dense)
     last_row = sum(stride for bit, stride in enumerate(strides) if (rows - 1) >> bit & 1)
-    size = cdiv(last_row + columns * dtype.size, WIDEST_ACCESS) * WIDEST_ACCESS
+    size = round_up(last_row + columns * dtype.size, WIDEST_ACCESS)
     allocation = reserve(size * copies)
     return Shared(shape, dtype, strides, transposed, widest, size, allocation.start, copies, allocation)
 
@@ -250,7 +251,7 @@ def consecutive_layout(shape: tuple[int, int], dtype: DType, waves: int) -> Layo
 
 def reserve(size: int, alignment: int = 1) -> Allocation:
     builder = current()
-    start = cdiv(builder.lds_top, alignment) * alignment
+    start = round_up(builder.lds_top, alignment)
     allocation = Allocation(start, start + size)
     if allocation.end > builder.arch.lds_bytes:
         raise LdsBudgetError(

@@ -7,10 +7,11 @@ A wave's registers hold what they would for `mma.sync`. The layout in LDS and it
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ...toolchain.integers import cdiv
 from ..ir.builder import Element, Value, current
 from ..ir.dtypes import DType, bf16, f16, f32, i32, u32, u64
 from ..ir.errors import KernelError
-from ..ir.layout import SCALAR, cdiv
+from ..ir.layout import SCALAR
 from ..targets.reads import Move
 from .lanes import wave_index
 from .memory import WIDEST_ACCESS

@@ -9,7 +9,6 @@ import numpy as np
 
 from ..arrays import Array, bits_to_flags, item, windows
 
-UNITS = ("matrix", "valu", "trans", "salu", "smem", "vmem", "lds", "branch", "other")
 _MEASURES = ("lds_cycles", "lds_conflict_cycles", "lds_bytes", "global_read_bytes", "global_written_bytes")
 
 
@@ -18,7 +17,8 @@ class Work:
     """Totals over waves. A dual-issue pair is one instruction."""
 
     instructions: int = 0
-    by_unit: Counter[str] = field(default_factory=Counter)  # keyed by UNITS
+    # Keyed by matrix, valu, trans, salu, smem, vmem, lds, branch and other.
+    by_unit: Counter[str] = field(default_factory=Counter)
     by_opcode: Counter[str] = field(default_factory=Counter)
     matrix_flops: int = 0  # of WMMA and MFMA
     lds_cycles: int = 0

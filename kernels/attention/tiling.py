@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from ...compiler.ir.dtypes import DType
-from ...compiler.ir.layout import cdiv, is_power_of_two
+from ...compiler.ir.layout import is_power_of_two
 from ...compiler.targets.atoms import atom_for, multiplies, with_32x32
 from ...compiler.targets.lookup import target_for
 from ...compiler.tile.warpgroups import WARPGROUP
 from ...hardware.arch import Arch
+from ...toolchain.integers import cdiv
 
 DECODE_ROWS = 16
 LATENT = 576, 512  # the head sizes of MLA
@@ -160,7 +161,7 @@ def register_estimate(shape: Shape, tiling: Tiling, arch: Arch) -> int:
         registers += tiling.block_keys * loaded * shape.stored.size / 4 / threads
     if shape.paged:
         registers += 4 * tiling.block_keys * 8 / threads
-    if atom.results == 1:  # with no matrix unit, a lane's operands are as many as its results' rows and columns
+    if not arch.has_matrix_unit:  # a lane's operands are as many as its results' rows and columns
         registers += 32 if atom_for(arch, shape.half).widened else 16
     return int(registers) + _SPARE_REGISTERS
 
@@ -227,8 +228,7 @@ def _can_copy(shape: Shape, arch: Arch) -> bool:
 
 def all_tilings(shape: Shape, arch: Arch, *, wide_lds: bool = True, p_in_registers: bool = True) -> Iterator[Tiling]:
     """Every tiling that the atom can compute, whether or not there is room for it."""
-    atom = atom_for(arch)
-    has_matrix_unit = arch.has_matrix_unit
+    atom, has_matrix_unit = atom_for(arch), arch.has_matrix_unit
     fewest_keys = atom.depth.size if has_matrix_unit else 16 if shape.head_dim >= 256 else 32
     copies = _can_copy(shape, arch) and wide_lds
     powers = (1, 2, 4, 8)
@@ -255,13 +255,13 @@ def all_tilings(shape: Shape, arch: Arch, *, wide_lds: bool = True, p_in_registe
 def backward_tilings(shape: Shape, arch: Arch) -> Iterator[Tiling]:
     """A wave takes all its workgroup's columns, and at most the 32 keys whose dropout bits fill a word."""
     atom, copies = atom_for(arch), _can_copy(shape, arch)
-    fewest_keys = atom.depth.size if atom.results > 1 else 32
+    fewest_keys = atom.depth.size if arch.has_matrix_unit else 32
     for rows, keys, waves, parts in product((8, 16, 32), (16, 32, 64, 128), (1, 2, 4, 8), (1, 2, 4, 8)):
         if rows < atom.rows.size or keys < fewest_keys or shape.head_dim < 32 * parts:
             continue
         for prefetch in (False, True)[: 1 + copies]:
             tiling = Tiling(rows, keys, waves, parts=parts, prefetch=prefetch)
-            yield from (replace(tiling, queries_in_lds=in_lds) for in_lds in (False, True)[atom.results == 1 :])
+            yield from (replace(tiling, queries_in_lds=in_lds) for in_lds in (False, True)[not arch.has_matrix_unit :])
             if arch.has("warpgroup_mma") and prefetch and waves >= WARPGROUP and 64 <= shape.head_dim // parts <= 256:
                 yield from (replace(tiling, queries_in_lds=in_lds, warpgroups=True) for in_lds in (False, True))
             if keys == tiling.step_keys:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask
 
-from ...compiler.ir.layout import cdiv
+from ...toolchain.integers import cdiv
 from ..mods import BlockGrid
 from .expression import INDEX_LIMIT
 

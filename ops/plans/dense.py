@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...kernels.attention.config import Parts
+from ...kernels.attention.mask import HIDDEN_CELL, PARTIAL_CELL
 from ...kernels.attention.problem import Problem
 from ...kernels.attention.specs import Forward, default_out
 from ...runtime import Device, select_device
@@ -138,7 +139,7 @@ def _bind_mods(user: Mods, device: Device, tensors: dict[str, object], parts: Pa
         tensors["block_mask"] = states = user.block_mask.states
         parts = parts._replace(cells=options.block_size(user.block_mask.block_size))
         extra = extra._replace(block_mask=signature(states) or "None")
-        options.require_within("a block mask's states", on_host(states), 0, 2)
+        options.require_within("a block mask's states", on_host(states), HIDDEN_CELL, PARTIAL_CELL)
     return parts, extra
 
 

@@ -9,7 +9,7 @@ from ...kernels.arguments import Encoding
 from ...kernels.attention.backward_specs import Backward, KeyGradients
 from ...kernels.attention.config import Parts
 from ...kernels.attention.dispatch import Attention
-from ...kernels.attention.functions import Function, with_captured
+from ...kernels.attention.functions import POSITION, Function, with_captured
 from ...kernels.attention.mask import FULL_CELL, HIDDEN_CELL, state_bytes
 from ...kernels.attention.mask_blocks import ROWS_AT_ONCE, WIDE, MaskBlockArgs, MaskBlocks
 from ...kernels.attention.problem import Problem
@@ -74,7 +74,7 @@ def plan_masks(device: Device, operands: Operands, problem: Problem, keys: int, 
     if operands.block_mask and parts.cells:
         sources.append(_block_mask(operands.block_mask, scores, parts.cells))
     elif parts.mask_mod:
-        sizes = zip(("batch", "head", "query", "key"), scores, strict=True)
+        sizes = zip(POSITION, scores, strict=True)
         shape = tuple(size if name in parts.mask_mod.inputs else 1 for name, size in sizes)
         sources.append(_Source("source", shape, function=parts.mask_mod))
     if not sources or 0 in scores:

@@ -10,7 +10,7 @@ from ...toolchain.locked_llvmlite import locked_version
 
 _ROOT = Path(__file__).parents[2]
 _SUFFIXES = (".py", ".json", ".ptx")
-_ARCHITECTURE_FILES = ("hardware/arch.py", "hardware/architectures.bzl", "hardware/lds.py")
+_OTHER_FILES = ("hardware/arch.py", "hardware/architectures.bzl", "hardware/lds.py", "toolchain/integers.py")
 
 
 @cache
@@ -24,7 +24,7 @@ def toolchain_versions() -> dict[str, str]:
 
 
 def _files() -> Iterator[tuple[str, Path]]:
-    for name in _ARCHITECTURE_FILES:
+    for name in _OTHER_FILES:
         yield name, _ROOT / name
     for folder in ("compiler", "kernels"):
         for path in (_ROOT / folder).rglob("*"):

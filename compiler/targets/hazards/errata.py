@@ -118,6 +118,8 @@ def _wide_store_data(op: Op) -> int:
 
 
 def _hardware_register(*names: str) -> Callable[[Op], int]:
+    """A register's bit is a hash of its name, so a collision can only report too much."""
+
     def bit(op: Op) -> int:
         found = op.name.startswith(names) and re.search(r"hwreg\((\w+)", op.text)
         return 1 << sum(found[1].encode()) if found else 0

@@ -2,7 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 
 # Sets of registers are bits, numbered as instructions encode them.
 VCC, M0, EXEC = 3 << 106, 1 << 124, 3 << 126
@@ -51,7 +52,7 @@ def parse(text: str) -> Op:
         results = len(operands) - 2  # gfx10's write only EXEC
     else:
         results = 2 if _TWO_RESULTS.match(name) else 1
-    reads, writes = _union(operands[results:]), _union(operands[:results])
+    reads, writes = reduce(or_, operands[results:], 0), reduce(or_, operands[:results], 0)
     changes_exec = name.startswith("v_cmpx") or "saveexec" in name or "wrexec" in name
     is_access = unit in ("lds", "flat", "vmem") and rest != ""  # what invalidates a cache has no lanes
     reads |= EXEC * (changes_exec or is_access or name.startswith("s_cbranch_exec"))
@@ -63,11 +64,4 @@ def _registers(operand: str) -> int:
     bits = 0
     for file, single, first, last, named in _REGISTER.findall(operand):
         bits |= _NAMED.get(named) or (2 << int(single or last)) - (1 << int(single or first)) << 256 * (file == "v")
-    return bits
-
-
-def _union(sets: tuple[int, ...]) -> int:
-    bits = 0
-    for each in sets:
-        bits |= each
     return bits
