@@ -22,11 +22,17 @@ _PATTERNS = {
 def scrubbed(text: str) -> str:
     """One line, short enough for a report."""
     lines = text[: 16 * MAX_DETAIL].encode(errors="replace").decode()
+    names = _private_words()
+    lines = _without({name for name in names if " " in name}, lines)  # a pattern would take only its last word
     for label, pattern in _PATTERNS.items():
         lines = re.sub(pattern, label, lines, flags=re.IGNORECASE)
-    words = "|".join(re.escape(word) for word in sorted(_private_words(), key=len, reverse=True))
-    lines = re.sub(rf"(?<![^\W_])(?:{words})(?![^\W_])", "<private>", lines, flags=re.IGNORECASE)
-    return " ".join(lines.split())[:MAX_DETAIL]
+    return " ".join(_without(names, lines).split())[:MAX_DETAIL]
+
+
+def _without(names: set[str], text: str) -> str:
+    for name in sorted(names, key=len, reverse=True):
+        text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", "<private>", text, flags=re.IGNORECASE)
+    return text
 
 
 def _private_words() -> set[str]:

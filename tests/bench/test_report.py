@@ -228,12 +228,14 @@ def test_with_no_gpu_the_emulator_does_not_stand_in(gpu, path, monkeypatch, caps
         (f"{SERIAL} is lost", "<id> is lost"),
         ("uuid 123e4567-e89b-12d3-a456-426614174000, serial PCB041337-0071", "uuid <id>, serial <id>"),
         ("ann@example.org at 192.168.1.20 or a4:5e:60:c1:22:0f", "<address> at <address> or <address>"),
+        ("Bo Berg@attic lacks Bo Berg/x.dll", "<address> lacks <path>"),
         ("CUDA_ERROR_ILLEGAL_ADDRESS in paged_mma_bf16_d576v512 on gfx1250", None),
         ("an error of 0.0312 against 0.015: at (0, 31, 4095, 7)", None),
     ],
 )
 def test_a_message_loses_what_is_personal_and_keeps_the_rest(text, kept, monkeypatch):
     monkeypatch.setenv("USERNAME", "ann-lee")
+    monkeypatch.setenv("LOGNAME", "Bo Berg")
     monkeypatch.setenv("BACKEND", "cuda")
     monkeypatch.setattr(platform, "node", lambda: "attic.lan")
     assert scrubbed(text) == (kept or text)
