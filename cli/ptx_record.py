@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from .common import AsJson, new_app, print_json, require_apart
+from .common import AsJson, new_app, print_json, print_lines, require_apart
 
 app = new_app()
 
@@ -35,4 +35,6 @@ def ptx_record(
             {"output": str(output), "device": recording.device, "launches": len(wanted), "entries": recording.entries}
         )
     else:
-        print(f"{output}: {len(wanted)} launch(es) of {', '.join(recording.entries)}, recorded on {recording.device}")
+        print_lines(
+            f"{output}: {len(wanted)} launch(es) of {', '.join(recording.entries)}, recorded on {recording.device}"
+        )

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -43,3 +44,14 @@ def test_help_imports_no_command_and_no_numpy():
     ours = {name for name in modules if name.startswith("gfxforge.")}
     assert ours == {"gfxforge.cli", "gfxforge.cli.main", "gfxforge.cli.common"}
     assert "numpy" not in modules
+
+
+def test_the_name_of_a_recording_cannot_drive_the_terminal(tmp_path, monkeypatch, capsys):
+    ptx, launches = tmp_path / "k.ptx", tmp_path / "k.json"
+    ptx.write_text(".version 8.0\n.target sm_80\n.address_size 64\n.entry k() { ret; }")
+    launches.write_text('{"arrays": {}, "launches": [{"entry": "k", "grid": 1, "block": 1, "args": []}]}')
+    recording = SimpleNamespace(entries=("k",), device="an H100", write=lambda path: None)
+    monkeypatch.setattr("gfxforge.golden.ptx.check.record", lambda *_: recording)
+    options = [f"--launches={launches}", "--output=\x1b[2J.npz", "--device=emulator:gfx1100"]
+    assert main(["ptx-record", str(ptx), *options]) == 0
+    assert capsys.readouterr().out == "\\x1b[2J.npz: 1 launch(es) of k, recorded on an H100\n"
