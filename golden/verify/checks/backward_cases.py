@@ -29,7 +29,7 @@ def _carrying(axis: int, array: Array) -> Array:
 
 
 class BackwardCases:
-    """`rows` and `keys` are those of a workgroup's block of scores, and `few_rows` and `few_keys` those of a step.
+    """`rows` and `keys` are those of a workgroup's block of scores, and `step_rows` and `step_keys` those of a step.
 
     A launch costs the emulator much the same however many workgroups it has, so each case carries several features.
     """
@@ -44,8 +44,8 @@ class BackwardCases:
                 self.head_dim = min(spec.head_dim, spec.head_dim // tiling.parts + SLICE)
         own, streamed = (tiling.block_rows, tiling.rows), (tiling.keys, tiling.step_keys)
         self.of_keys = isinstance(spec, KeyGradients)
-        (self.rows, self.few_rows), (self.keys, self.few_keys) = (streamed, own) if self.of_keys else (own, streamed)
-        self.tokens, runs = tokens_for(self.few_rows), self.head_dim // self.run
+        (self.rows, self.step_rows), (self.keys, self.step_keys) = (streamed, own) if self.of_keys else (own, streamed)
+        self.tokens, runs = tokens_for(self.step_rows), self.head_dim // self.run
         self._widths = cycle(max(1, runs * eighths // 8 - 1) * self.run for eighths in (8, 1, 6, 3, 7, 4, 5))
 
     def __iter__(self) -> Iterator[Case]:
@@ -57,10 +57,10 @@ class BackwardCases:
             return
         yield from (self.sparse(), self.exact())
         if self.head_dim < self.spec.head_dim:
-            shapes = (1, RATIO, self.tokens, self.spec.head_dim), (1, 1, self.few_keys + 1, self.spec.head_dim)
+            shapes = (1, RATIO, self.tokens, self.spec.head_dim), (1, 1, self.step_keys + 1, self.spec.head_dim)
             yield Case.drawn("attention over the widest head", self.draws, self.spec.dtype, *shapes)
         if not self.of_keys:
-            yield self.few()
+            yield self.three_keys()
         yield from packed_cases(self.case, self.draws, self.rows, self.keys)
 
     def case(self, name: str, batch: int, kv_heads: int, tokens: int, keys: int, ratio: int = RATIO) -> Case:
@@ -84,15 +84,15 @@ class BackwardCases:
 
     def causal(self) -> Case:
         """Plain steps and general ones, in more than one workgroup, and through both of a stream's buffers."""
-        tokens = tokens_for(self.rows * (2 if self.of_keys else 1) + self.few_rows // 2)
+        tokens = tokens_for(self.rows * (2 if self.of_keys else 1) + self.step_rows // 2)
         case = self.case("causal attention", 1, 2, tokens, self.keys * (1 if self.of_keys else 2) + tokens)
         return case.given(causal="bottom_right", d_lse=self.draws.normal(None, 1, 2 * RATIO, tokens, 1, deviation=4))
 
     def padded(self) -> Case:
         """Lengths on both sides of a step's end, and entries with no query and with no key."""
-        tokens, few = self.tokens, self.few_keys
-        q_lens, kv_lens = [tokens, 0, tokens, tokens, tokens - 1, 1], [few + 1, 9, 0, few - 1, 1, few]
-        case = self.case("padded attention", 6, 2, tokens, few + 1).cut(self.head_dim - self.run)
+        tokens, step = self.tokens, self.step_keys
+        q_lens, kv_lens = [tokens, 0, tokens, tokens, tokens - 1, 1], [step + 1, 9, 0, step - 1, 1, step]
+        case = self.case("padded attention", 6, 2, tokens, step + 1).cut(self.head_dim - self.run)
         d_lse = self.draws.normal(None, 6, 2 * RATIO, tokens, 1)
         d_lse[4] = 8 * self.head_dim**0.5  # with one key, dS would otherwise cancel to one number's rounding error
         for entry, (q_len, kv_len) in enumerate(zip(q_lens, kv_lens, strict=True)):
@@ -108,13 +108,13 @@ class BackwardCases:
 
     def biased(self) -> Case:
         """Every table in 16 bits, and every stride that may be negative is."""
-        shape, keys = (2, 2 * RATIO), self.few_keys + self.tokens + 4
+        shape, keys = (2, 2 * RATIO), self.step_keys + self.tokens + 4
         case = self.case("windowed attention with a 16-bit bias and dropout", 2, 2, self.tokens, keys)
         mask = self.normal(*shape, self.tokens, keys)
         mask[self.draws.random.random(mask.shape) < 0.1] = -np.inf
         case = case.cut(self.run, 2 * self.run)
         return (case.laid_out(backwards) if self.spec.narrow else case.backwards()).given(
-            window=(self.tokens // 2, self.few_keys + 1),
+            window=(self.tokens // 2, self.step_keys + 1),
             mask=backwards(mask),
             d_lse=backwards(self.draws.normal(None, *shape, self.tokens, 1)),
             sinks=backwards(self.normal(*shape)),
@@ -140,7 +140,7 @@ class BackwardCases:
         Every fifth token's is so huge that its LSE has lost the whole sum.
         """
         for cap, spread in _CAPS:
-            case = self.narrowed(self.case(f"attention under a cap of {cap:g}", 1, 2, self.tokens, self.few_keys))
+            case = self.narrowed(self.case(f"attention under a cap of {cap:g}", 1, 2, self.tokens, self.step_keys))
             case.q[:, :RATIO] *= 4
             case.q[:, :, ::5] = case.k[:, :, 1::3] = 0
             scale = spread * case.q.shape[3] ** -0.5
@@ -153,14 +153,14 @@ class BackwardCases:
         """Both edges lie in one step. With a single head, no two rows have the same ones."""
         tokens = self.keys if self.of_keys else self.rows
         case = self.narrowed(self.case("attention in a narrow window", 1, 1, tokens, tokens + 5, ratio=1))
-        return case.given(window=(2, self.few_keys // 4), diagonal="bottom_right")
+        return case.given(window=(2, self.step_keys // 4), diagonal="bottom_right")
 
     def hidden(self) -> Iterator[Case]:
         """A mask of each type over a whole block, which it must keep out of plain steps. Its last keys are gathered.
 
         dQ's product with K cannot leave a hidden key out, so there only V holds NaN.
         """
-        few, keys = self.few_keys, max(2 * self.few_keys, self.whole(1)[1]) + 3
+        step, keys = self.step_keys, max(2 * self.step_keys, self.whole(1)[1]) + 3
         sizes = self.tokens + 1, keys
         masks = [
             self.draws.normal(None, 2, 1, *sizes),
@@ -171,7 +171,7 @@ class BackwardCases:
         for mask in masks[: 2 if isinstance(self.spec, MaskGradient) else 3]:
             case = self.narrowed(self.case(f"attention with NaN behind a {mask.dtype} mask", 2, 2, *sizes))
             for tensor in (case.v, *([] if isinstance(self.spec, QueryGradient) else [case.k])):
-                hide_nans(tensor[:, :, -2 * few :].swapaxes(0, 2), mask[..., -2 * few :], few)
+                hide_nans(tensor[:, :, -2 * step :].swapaxes(0, 2), mask[..., -2 * step :], step)
             yield case.given(mask=outermost(mask, 2))
 
     def alone(self) -> Iterator[Case]:
@@ -222,7 +222,7 @@ class BackwardCases:
         d_lse = self.draws.random.choice(np.array([-1, 0.5, 2], np.float32), (*case.q.shape[:3], 1))
         return replace(case, is_exact=True).given(window=(0, 0), scale=0.3, d_lse=d_lse)
 
-    def few(self) -> Case:
+    def three_keys(self) -> Case:
         """So few keys that dQ's kernel finds D from them, whatever O holds, under every option that bears on it."""
         case = self.narrowed(self.case("attention over three keys", 1, 2, tokens_for(self.rows), 3))
         sinks, d_lse = self.draws.normal(None, 2 * RATIO), self.draws.normal(None, *case.q.shape[:3], 1)

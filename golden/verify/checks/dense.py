@@ -53,7 +53,7 @@ def check_dense(spec: Forward, device: Device) -> Iterator[Check]:
         out = ops.attention(*tensors, **options, device=device, kernel=spec, segments=1)
         yield check_means(out, reference.attention(*tensors, **options))
     yield from check_fast_path(device, lambda spiked: run(*cases.level(spiked)))
-    for packed in packed_cases(cases.packed, cases.draws, cases.tiling.block_rows, cases.few) if training else ():
+    for packed in packed_cases(cases.packed, cases.draws, cases.tiling.block_rows, cases.step_keys) if training else ():
         yield from _check_packed(spec, device, packed)
     for case, tensors, options in cases.nans() if spec.dtype.is_fp8 else ():
         yield check_all_nan(case, ops.attention(*tensors, **options, device=device, kernel=spec, segments=1))
@@ -75,7 +75,7 @@ class _Cases:
 
     def __init__(self, spec: Forward, device: Device) -> None:
         self.spec, self.tiling, self.draws = spec, spec.tiling_on(device.arch), Draws()
-        self.tokens, self.few = tokens_for(self.tiling.rows), self.tiling.step_keys
+        self.tokens, self.step_keys = tokens_for(self.tiling.rows), self.tiling.step_keys
         self.run = 3 if spec.narrow else WIDEST_ACCESS // spec.dtype.size  # columns
         self.tries_f16 = spec.tries_f16(device.arch)
 
@@ -158,16 +158,16 @@ class _Cases:
     def narrow_windows(self) -> Iterator[_Case]:
         """Both edges lie in one step. With a single head, no two rows have the same ones."""
         tokens = self.tiling.block_rows
-        for window in ((0, 0), (2, self.few // 2)):
+        for window in ((0, 0), (2, self.step_keys // 2)):
             q, k, v = self.tensors(1, 1, tokens, tokens + 3)
             yield f"attention in a window of {window}", (q[:, :1], k, v), {"window": window}
 
     def hidden(self) -> Iterator[_Case]:
-        shape = 1, RATIO, self.tokens + 1, 2 * self.few
+        shape = 1, RATIO, self.tokens + 1, 2 * self.step_keys
         biases = [self.draws.normal(dtype, *shape) for dtype in (None, self.spec.shape.half)]
         for mask in (*biases, self.draws.random.random(shape) < 0.8):
             q, k, v = self.tensors(1, 1, *shape[2:])
-            hide_nans(k[0, 0], mask, self.few)
+            hide_nans(k[0, 0], mask, self.step_keys)
             for name, laid_out in (("strided", outermost(mask, 3)), ("contiguous", outermost(mask, 2))):
                 yield f"attention with NaN keys behind a {name} {mask.dtype} mask", (q, k, v), {"mask": laid_out}
 
@@ -205,15 +205,15 @@ class _Cases:
 
     def padded(self) -> _Case:
         """Lengths on both sides of a step's end, and entries with no query and with no key."""
-        tokens, few = self.tokens, self.few
-        q_lens, kv_lens = [tokens, 0, tokens, tokens, tokens - 1], [few + 1, 9, 0, few - 1, 1]
-        q, k, v = self.tensors(5, 2, tokens, few + 1, short=self.run)
+        tokens, step = self.tokens, self.step_keys
+        q_lens, kv_lens = [tokens, 0, tokens, tokens, tokens - 1], [step + 1, 9, 0, step - 1, 1]
+        q, k, v = self.tensors(5, 2, tokens, step + 1, short=self.run)
         for entry, (q_len, kv_len) in enumerate(zip(q_lens, kv_lens, strict=True)):
             q[entry, :, q_len:] = k[entry, :, kv_len:] = v[entry, :, kv_len:] = np.nan
         q, k, v = (spaced(each.swapaxes(1, 2), 1 + self.spec.narrow).swapaxes(1, 2) for each in (q, k, v))
         options = {
             "causal": "bottom_right",
-            "mask": self.draws.random.random((5, 2 * RATIO, tokens, few + 1)) < 0.8,
+            "mask": self.draws.random.random((5, 2 * RATIO, tokens, step + 1)) < 0.8,
             "sinks": self.draws.normal(None, 5, 2 * RATIO, deviation=3),
             "q_lens": backwards(np.array(q_lens, np.int32)),
             "kv_lens": backwards(np.array(kv_lens, np.int64)),
@@ -223,14 +223,14 @@ class _Cases:
 
     def biased(self) -> _Case:
         """Every table in 16 bits, and every stride that may be negative is."""
-        half, shape, keys = self.spec.shape.half, (2, 2 * RATIO), self.few + self.tokens + 4
+        half, shape, keys = self.spec.shape.half, (2, 2 * RATIO), self.step_keys + self.tokens + 4
         q, k, v = self.tensors(2, 2, self.tokens, keys)
         q, k, v = q[..., : self.run], k[..., : self.run], v[..., : 2 * self.run]
         mask = self.draws.normal(half, *shape, self.tokens, keys)
         mask[self.draws.random.random(mask.shape) < 0.1] = -np.inf
-        mask[1, :, :, : self.few], k[1, :, : self.few] = -np.inf, np.nan  # minus infinity hides even a NaN
+        mask[1, :, :, : self.step_keys], k[1, :, : self.step_keys] = -np.inf, np.nan  # minus infinity hides even a NaN
         options = {
-            "window": (self.tokens // 2, self.few + 1),
+            "window": (self.tokens // 2, self.step_keys + 1),
             "mask": backwards(mask),
             "sinks": backwards(self.draws.normal(half, *shape)),
             "alibi_slopes": backwards(self.draws.uniform(0.02, 0.1, *shape).astype(mask.dtype)),
@@ -245,7 +245,7 @@ class _Cases:
         """The bias takes the capped scores away again, which lays bare any error in them."""
         heads = 2 * RATIO
         for cap, spread in CAPS:
-            q, k, v = self.tensors(1, 2, self.tokens, self.few + 2, short=self.spec.head_dim_v // 2)
+            q, k, v = self.tensors(1, 2, self.tokens, self.step_keys + 2, short=self.spec.head_dim_v // 2)
             q[:, :RATIO] = q[:, :RATIO].astype(np.float32) * 8  # the first head's scores are larger
             k[:, :, 1::3] = 0  # a score near zero has a path of its own, which its neighbours must not take
             scale = spread * q.shape[3] ** -0.5

@@ -8,13 +8,13 @@ from ...reference.compare import worst
 from .result import Check
 
 
-def hide_nans(k: Array, bias: Array, few: int) -> None:
-    """Changes k [2 × few, D] and bias [..., tokens, 2 × few].
+def hide_nans(k: Array, bias: Array, step_keys: int) -> None:
+    """Changes k [2 × step_keys, D] and bias [..., tokens, 2 × step_keys].
 
     The first step hides its even keys, and the second its odd. The last token sees none.
     """
-    keys = np.arange(2 * few)
-    hidden = keys % 2 == keys // few
+    keys = np.arange(2 * step_keys)
+    hidden = keys % 2 == keys // step_keys
     k[hidden] = np.nan
     bias[..., hidden] = bias[..., -1, :] = False if bias.dtype == np.bool_ else -np.inf
 

@@ -71,7 +71,7 @@ class _Cases:
     def __init__(self, spec: Forward | Scalar, device: Device) -> None:
         self.spec, self.draws, self.any_strides = spec, Draws(1), isinstance(spec, Scalar)
         self.tiling = _NO_TILES if isinstance(spec, Scalar) else spec.tiling_on(device.arch)
-        self.tokens, self.few = tokens_for(self.tiling.rows), self.tiling.step_keys
+        self.tokens, self.step_keys = tokens_for(self.tiling.rows), self.tiling.step_keys
         self.run = 3 if self.any_strides else WIDEST_ACCESS // min(spec.cache.size, spec.out.size)  # columns
         self.tries_f16 = isinstance(spec, Forward) and spec.tries_f16(device.arch)
 
@@ -153,18 +153,18 @@ class _Cases:
     def narrow_windows(self) -> Iterator[_Case]:
         """Both edges lie in one step. With a single head, no two rows have the same ones."""
         spec, tokens = self.spec, self.tiling.block_rows
-        for window in ((0, 0), (2, self.few // 2)):
+        for window in ((0, 0), (2, self.step_keys // 2)):
             options = {"heads": 1, "window_size": window, "causal": False}
             case = self.batch([tokens], [tokens + 3], 1, spec.head_dim, **options)
             yield f"a sequence in a window of {window}", case, (1,)
 
     def hidden(self) -> Iterator[_Case]:
-        tokens = 2 * self.few
+        tokens = 2 * self.step_keys
         for bias in (self.draws.normal(dtype, tokens, tokens) for dtype in (None, self.spec.dtype)):
             shared = self.run if self.spec.shape.latent else 0  # the columns of K that are V too
             case = self.batch([tokens], [tokens], 1, shared + self.run, qq_bias=bias, causal=False, latent=shared)
             with case.editing(0) as (_, k, _):
-                hide_nans(k[:, 0, shared:], bias, self.few)
+                hide_nans(k[:, 0, shared:], bias, self.step_keys)
             for name, laid_out in (("strided", outermost(bias, 1)), ("contiguous", bias)):
                 case.arguments["qq_bias"] = laid_out
                 yield f"a sequence with NaN keys behind a {name} {bias.dtype} bias", case, (1,)
@@ -198,7 +198,7 @@ class _Cases:
     def mixed(self) -> _Case:
         """Lengths on both sides of a step's end, no query, and no key for several blocks of rows."""
         q_lens = [self.tokens, 0, tokens_for(2 * self.tiling.block_rows), 2, 1, self.tokens]
-        kv_lens = [self.few + 1, 5, 0, self.few - 1, 2 * self.tiling.block_keys + 1, 2]
+        kv_lens = [self.step_keys + 1, 5, 0, self.step_keys - 1, 2 * self.tiling.block_keys + 1, 2]
         tables = {name: backwards(self.draws.uniform(0.5, 1.5, 6, 2)) for name in ("k_descale", "v_descale")}
         sinks = self.draws.normal(None, 2 * RATIO, deviation=3)
         case = self.batch(q_lens, kv_lens, 2, self.spec.head_dim - self.run, page_size=5, sinks=sinks, **tables)
@@ -228,7 +228,7 @@ class _Cases:
         return "a windowed batch with a 16-bit bias", case, (1, 2)
 
     def capped(self) -> _Case:
-        tokens = max(self.tokens, self.few + 1)
+        tokens = max(self.tokens, self.step_keys + 1)
         bias = self.draws.normal(None, tokens, tokens)
         bias[self.draws.random.random(bias.shape) < 0.1] = -np.inf
         options = {
@@ -238,7 +238,7 @@ class _Cases:
             "alibi_slopes": self.draws.uniform(0.2, 0.6, RATIO),
             "use_alibi_sqrt": True,
         }
-        case = self.batch([tokens], [tokens + self.few], 1, self.spec.head_dim // 2, **options)
+        case = self.batch([tokens], [tokens + self.step_keys], 1, self.spec.head_dim // 2, **options)
         case.arguments["softmax_scale"] *= 2
         return "a soft-capped sequence with a float32 bias", case, (1,)
 
@@ -247,7 +247,7 @@ class _Cases:
 
         Heads share the bias, so they have the same queries. Every third key is zero, and takes the path of tiny scores.
         """
-        tokens, width = max(self.tokens, self.few + 1), self.spec.head_dim // 2
+        tokens, width = max(self.tokens, self.step_keys + 1), self.spec.head_dim // 2
         for cap, spread in CAPS:
             scale = spread * width**-0.5
             options = {"softcap": cap, "softmax_scale": scale, "k_descale": None, "causal": False}
