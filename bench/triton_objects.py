@@ -48,7 +48,7 @@ class TritonObject:
 class Compiler:
     """Triton in a process of its own, with an empty cache and with `knobs` in its environment.
 
-    `older` asks for Triton 3.6, from $GFXFORGE_TRITON36. RDNA2 always needs it.
+    `older` asks for Triton 3.6, from $GFXFORGE_TRITON36. RDNA1 and RDNA2 always need it.
     """
 
     def __init__(self, arch: Arch, *, older: bool = False, knobs: Mapping[str, str] | None = None) -> None:

@@ -2,13 +2,13 @@
 
 import torch
 
-from ...compiler.language import cdiv
+from ...toolchain.integers import round_up
 
 ROUNDING = 128  # flash-attn pads the lengths of its extra outputs to a multiple of this
 
 
 def rounded(length: int) -> int:
-    return cdiv(length, ROUNDING) * ROUNDING
+    return round_up(length, ROUNDING)
 
 
 def lengths(starts: torch.Tensor, used: torch.Tensor | None) -> torch.Tensor:

@@ -13,6 +13,7 @@ from gfxforge.bench.published.aiter import attention, gemm, wheel
 from gfxforge.bench.published.aiter.attention_times import Shape
 from gfxforge.emulator import Fault, Machine
 from gfxforge.toolchain.code_object import CodeObject
+from gfxforge.toolchain.integers import round_up
 
 
 def run(card, launches, checks=True, **options):
@@ -87,7 +88,7 @@ def shuffled(b, rows):
 def mxfp4(random, rows, k):
     """The packed codes, their scales in AITER's order, and the numbers that they stand for."""
     codes = random.integers(16, size=(rows, k), dtype=np.uint8)
-    scales = random.integers(125, 130, size=(-(-rows // 256) * 256, k // 32), dtype=np.uint8)
+    scales = random.integers(125, 130, size=(round_up(rows, 256), k // 32), dtype=np.uint8)
     values = codes.view(ml_dtypes.float4_e2m1fn).astype(np.float64) * np.repeat(2.0 ** (scales[:rows] - 127.0), 32, 1)
     ordered = scales.reshape(-1, 2, 16, k // 256, 2, 4).transpose(0, 3, 5, 2, 4, 1).reshape(scales.shape)
     return codes[:, ::2] | codes[:, 1::2] << 4, ordered, values

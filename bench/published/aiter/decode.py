@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....emulator.arrays import Array
-from ....toolchain.integers import cdiv
+from ....toolchain.integers import round_up
 from ..measurement import Launch
 from .wheel import Field, arch_of, held, launch, tensor
 
@@ -67,6 +67,6 @@ def latent_splits(sequences: int, length: int, cus: int) -> int:
 
     def useful(splits: int) -> float:
         workgroups = sequences * splits
-        return workgroups / (cdiv(workgroups, cus) * cus) / (length + _SPLIT_COST * splits)
+        return workgroups / round_up(workgroups, cus) / (length + _SPLIT_COST * splits)
 
     return max(range(1, _MOST_SPLITS + 1), key=useful)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from ....toolchain.integers import cdiv
+from ....toolchain.integers import cdiv, round_up
 from ..measurement import Launch, Measurement
 from . import gemm
 from .wheel import VERSION, arch_of, file, tensor
@@ -74,7 +74,7 @@ def _table(
 def _fp4(case: _Case) -> list[Launch]:
     tile, m, n, k, log2_splits = case
     a, b = (tensor((rows, k // 2), np.uint8) for rows in (m, n))
-    a_scales, b_scales = (tensor((cdiv(rows, 256) * 256, cdiv(k, 256) * 8), np.uint8) for rows in (m, n))
+    a_scales, b_scales = (tensor((round_up(rows, 256), cdiv(k, 256) * 8), np.uint8) for rows in (m, n))
     return [gemm.fp4(tile, a, b, a_scales, b_scales, tensor((m, n), ml_dtypes.bfloat16), log2_splits, shuffled=True)]
 
 
