@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ...toolchain.integers import cdiv
 from ..arrays import Array
 from ..decode.instruction import Instruction, Slot
 from ..floats import DTYPES, WIDTHS
@@ -51,7 +52,7 @@ class Form(Routine):
         return self._scalars + (register * self.rows + row) * 4
 
     def _read_scalar(self, register: Any, row: Any, width: int) -> Any:
-        return joined([self.load(self._scalar_address(register + k, row), np.uint32) for k in range(-(-width // 32))])
+        return joined([self.load(self._scalar_address(register + k, row), np.uint32) for k in range(cdiv(width, 32))])
 
     def exec_mask(self, row: Any) -> Any:
         return self._read_scalar(EXEC, row, self.lanes)
