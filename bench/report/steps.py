@@ -25,7 +25,7 @@ from .records import Gpu, Shape
 from .worker import Fields, Note
 
 _LONGEST_CALL_SECONDS = 0.1  # a display's watchdog resets the GPU after 2
-_OUT_OF_MEMORY = 2  # in HIP and in CUDA
+_NO_MEMORY = "the GPU has too little free memory"
 
 
 class _BadObjectError(Exception):
@@ -37,6 +37,8 @@ def verify(note: Note, device_name: str, name: str) -> Fields:
     (subject,) = architecture_subjects(device.arch, [name])
     note({"sha256": hashlib.sha256(subject.hsaco).hexdigest(), "kind": _kind(device)})
     verdict = judge(*subject, device)
+    if verdict.fault == "out_of_memory":
+        return left_out(_NO_MEMORY)
     status = "faulted" if verdict.fault else "left_out" if verdict.status == "intact" else verdict.status
     return {
         "status": status,
@@ -62,8 +64,8 @@ def time(note: Note, device_name: str, name: str, gpu: Gpu, bad: Mapping[str, st
     except _BadObjectError as error:
         return left_out(str(error))
     except (Fault, DriverError) as error:
-        if getattr(error, "status", None) == _OUT_OF_MEMORY:
-            return left_out("the GPU has too little free memory")
+        if error.kind == "out_of_memory":
+            return left_out(_NO_MEMORY)
         return {"status": "faulted", "detail": scrubbed(str(error))}
 
 

@@ -52,7 +52,7 @@ class Verdict:
     limit: float | None = None
     detail: str = ""
     coverage: float | None = None  # the share of its instructions that ran; only the emulator can tell
-    fault: str | None = None  # the kind of `Fault` that stopped it, or "driver" for an error of HIP or CUDA
+    fault: str | None = None  # the kind of `Fault` or `DriverError` that stopped it
 
     def held_to(self, min_coverage: float) -> "Verdict":
         if self.status != "passed" or self.coverage is None or self.coverage >= min_coverage:
@@ -88,7 +88,7 @@ def judge(name: str, check: Checker, hsaco: bytes, device: Device) -> Verdict:
     except UnsupportedError as refusal:
         return Verdict(name, "intact", detail=f"not run: {refusal}")
     except (Fault, DriverError) as fault:
-        return Verdict(name, "failed", detail=str(fault), fault=getattr(fault, "kind", "driver"))
+        return Verdict(name, "failed", detail=str(fault), fault=fault.kind)
     error, limit, share = float(result.error), float(result.limit), coverage.share if coverage else None
     if result.passed:
         return Verdict(name, "passed", error, limit, coverage=share)

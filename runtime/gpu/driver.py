@@ -11,6 +11,8 @@ from ...toolchain.host import on_fork
 from ..device import DeviceUnavailableError
 from . import abi
 
+_OUT_OF_MEMORY = 2  # in HIP and in CUDA
+
 
 class DriverError(OSError):
     """A HIP or CUDA call failed."""
@@ -18,6 +20,7 @@ class DriverError(OSError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.kind = "out_of_memory" if status == _OUT_OF_MEMORY else "driver"
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from gfxforge.runtime import selection
 from gfxforge.runtime.gpu import hip
 from gfxforge.runtime.gpu.driver import DriverError
 from tests.bench.faulty_hip import LAUNCH_SECONDS, SERIAL, SUBMIT_SECONDS, FaultyHip, with_faults
+from tests.runtime.fake_hip import OUT_OF_MEMORY
 
 KERNELS = ("dsinks", "mask_blocks", "gemm_wmma_f16")  # quick ones, in a release's order
 PREFILL, PREFILL_KERNEL = "prefill d64 causal", "attention_wmma_bf16_d64"
@@ -130,6 +131,20 @@ def test_an_object_that_faulted_is_not_launched_again_to_be_timed(gpu, path, mon
     assert run(path) == 1
     assert (statuses(path), statuses(path, "time")) == (["faulted"], ["left_out"])
     assert gpu.launched.count(PREFILL_KERNEL) == 1
+
+
+def test_a_full_gpu_is_no_kernels_fault_and_resuming_takes_its_steps(gpu, path):
+    def fill(*args):
+        if {"dsinks", PREFILL} & set(map(str, args)):
+            gpu.failing["allocate"] = OUT_OF_MEMORY
+
+    gpu.before = fill
+    assert run(path, "dsinks", PREFILL) == 0
+    assert (statuses(path), statuses(path, "time")) == (["left_out"], ["left_out"])
+    assert read_report(path).step("verify", "dsinks").detail == "the GPU has too little free memory"
+    gpu.before = lambda *args: gpu.failing.clear()
+    assert run(path, "dsinks", PREFILL, options=["--resume"]) == 0
+    assert (statuses(path), statuses(path, "time")) == (["passed"], ["passed"])
 
 
 def test_the_emulator_checks_each_kind_of_case_and_gives_no_measured_time(gpu, path, capsys):
