@@ -16,6 +16,7 @@ _SPACES |= {"flat": sum(_SPACES.values()), "buffer": _SPACES["global"] | _SPACES
 _VECTORS = _SPACES["global"] - (1 << SCALARS)
 _ARITHMETIC = re.compile(r"v_(mfma|wmma|(dual_)?dot)")
 _MAKES_FLOATS = re.compile(r"v_cvt_(pk\w*?_)?b?f|v_(?!cvt|cmp|frexp_exp)\w+_b?f(16|32|64)")
+_FMA = re.compile(r"v_\w*fmac_f|v_fma_(mix_)?f32")  # Vega has no `v_fmac_f32`
 _MATRIX_OF_FMAS = 32  # in one block
 _TO_INTEGER = re.compile(r"[sv]_cvt_\w*[iu]\d+_f|(v_cmpx|s_cmp)_\w+_f\d\d")  # or to flags that cannot be guessed
 _FLOAT_COMPARE = re.compile(r"v_cmp_\w+_f\d\d")
@@ -108,7 +109,7 @@ def _computed_floats(blocks: dict[int, Block], replaced: dict[int, int]) -> set[
     found: set[int] = set()
     for block in blocks.values():
         found.update(i.address for i in block.instructions if _ARITHMETIC.match(i.name))
-        if len(products := [i.address for i in block.instructions if "fmac_f" in i.name]) >= _MATRIX_OF_FMAS:
+        if len(products := [i.address for i in block.instructions if _FMA.match(i.name)]) >= _MATRIX_OF_FMAS:
             found.update(products)
     at_start = dict.fromkeys(blocks, 0)
     waiting = set(blocks)

@@ -77,7 +77,7 @@ def test_a_test_of_products_repeats_its_usual_result(tests):
     assert len(kernel.control_slice.guesses) == tests
 
 
-@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "gfx1010", "gfx900"])
 def test_attention_is_traced_without_its_products(arch):
     q, k, v = np.random.default_rng(0).standard_normal((3, 1, 1, 1500, 64)).astype(np.float16)
     (launch,) = capture(get_arch(arch), lambda on: ops.attention(q, k, v, causal="top_left", segments=1, device=on))
