@@ -84,10 +84,9 @@ def _release(gpu: Gpu) -> str | None:
 def _kernels(gpu: Gpu) -> list[str]:
     if (arch := gpu.loaded_arch) is None:
         return []
-    from ..kernels.catalogue import release_names
-    from ..kernels.texture import TEXTURE_NAMES
+    from ..golden.verify.release import default_names
 
-    return [*release_names(arch), *(TEXTURE_NAMES if arch.has("images") else ())]
+    return default_names(arch)
 
 
 def _is_ready(gpu: Gpu) -> bool:

@@ -202,7 +202,7 @@ def _best_kernel(problem: Problem, arch: Arch, built: BuiltTiling | None) -> tup
     elif unaligned := wide_loads(problem):
         others = {"wide loads": unaligned}
 
-    prefill, decode = (_forward(problem, arch, few_rows) for few_rows in (False, True))
+    prefill, decode = (_forward(problem, arch, decodes) for decodes in (False, True))
     rows = problem.q_len * problem.ratio
     size = f"q_len × the head ratio is {'only ' if rows <= 2 * DECODE_ROWS else ''}{rows} rows"
     if not problem.parts.paged and problem.kv_len <= _SHORTEST_SPLIT:
