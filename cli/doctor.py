@@ -84,9 +84,10 @@ def _release(gpu: Gpu) -> str | None:
 def _kernels(gpu: Gpu) -> list[str]:
     if (arch := gpu.loaded_arch) is None:
         return []
-    from ..golden.verify.release import default_names
+    from ..kernels.catalogue import release_names
+    from ..kernels.texture import TEXTURE_NAMES
 
-    return default_names(arch)
+    return [*release_names(arch), *(TEXTURE_NAMES if arch.has("images") else ())]
 
 
 def _is_ready(gpu: Gpu) -> bool:
